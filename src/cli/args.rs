@@ -1,0 +1,248 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::journal::OpId;
+
+/// See what really happened between a coding agent and its MCP servers, and put it right.
+///
+/// With no command, opens the inspector (or prints the status, where there is no terminal).
+#[derive(Debug, Parser)]
+#[command(
+    name = "lanewatch",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  lanewatch demo                         try it, with a built-in agent and servers
+  lanewatch run -- npx -y some-server    in an agent's config, in front of a server's command
+  lanewatch                              watch, in the next pane
+  lanewatch ops state:lost               list the answers that never reached the agent
+
+Exit status: 0, 1 for a failed action, 2 for wrong usage."
+)]
+pub struct Cli {
+    /// Where the recordings and config.toml are [default: ~/.lanewatch]
+    #[arg(long, global = true, env = "LANEWATCH_HOME", hide_env_values = true, value_name = "DIR")]
+    pub home: Option<OsString>,
+    /// Show only the servers that run in this directory
+    #[arg(long)]
+    pub here: bool,
+    /// Disable every action
+    #[arg(long)]
+    pub read_only: bool,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Try the inspector on a built-in agent and servers, with real faults
+    #[command(after_help = "It runs in a temporary home, which is removed when you quit.")]
+    Demo,
+
+    /// Stand in front of a stdio server; this goes into the agent's config
+    #[command(after_help = "\
+Examples:
+  lanewatch run -- npx -y @modelcontextprotocol/server-filesystem .
+  lanewatch run --name db --set client_timeout=60s --set read_only=get_*,list_* -- ./db-server
+
+Settings (also in config.toml in the home, at the top or under [servers.NAME]):
+  mode            recover, or observe to record and change nothing          recover
+  on_cancel       auto, forward or finish                                   auto
+  client_timeout  the agent's timeout, if it gives up without saying why    unset
+  retry_window    how long the same call counts as a retry                  30m
+  linger          how long an abandoned call is left to finish              30m
+  hold            how long a call waits for a restarting server             10s
+  read_only       globs of tools that only read                             none
+  ignore_env      globs of variables that do not make another caller        TERM*, *_PID, ...
+  sync            interval, or always to fdatasync before forwarding        interval
+  max_message     a larger message fails that call alone                    64MiB")]
+    Run {
+        /// What to call the server [default: taken from the command]
+        #[arg(long, value_parser = server_name)]
+        name: Option<String>,
+        /// Override a setting
+        #[arg(long, value_name = "KEY=VALUE")]
+        set: Vec<String>,
+        /// The server's command and its arguments
+        #[arg(required = true, last = true, value_name = "CMD")]
+        command: Vec<OsString>,
+    },
+
+    /// Print what needs you, each server's state, and what is in flight
+    #[command(
+        after_help = "Examples:\n  lanewatch status\n  lanewatch status --json | jq '.servers[].state'"
+    )]
+    Status {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+
+    /// List operations, oldest first
+    #[command(after_help = "\
+Filter terms, all of which must hold:
+  server:NAME  client:NAME  tool:NAME  method:NAME    any part of the name, or a glob
+  state:STATE     queued, in-flight, delivered, lost, recovered, replayed, cancelled,
+                  in-doubt or refused; also abandoned and error
+  since:10m       began within the last ten minutes
+  slower:2s       took longer than two seconds
+  TEXT            is in the request or the response
+  -TERM           negates a term; FIELD:a,b means either
+
+Examples:
+  lanewatch ops state:lost,in-doubt since:1h
+  lanewatch ops server:files -tool:read_* app.ts
+  lanewatch ops --json | jq -r 'select(.state == \"lost\") | .id'")]
+    Ops {
+        /// Print a JSON object on each line
+        #[arg(long)]
+        json: bool,
+        /// Filter terms; see below
+        #[arg(value_parser = unshield)]
+        filter: Vec<String>,
+    },
+
+    /// Tell one operation's story, with its request and response
+    #[command(
+        after_help = "Examples:\n  lanewatch show a12\n  lanewatch show a12 --json | jq .response"
+    )]
+    Show {
+        /// The operation's id, as `lanewatch ops` lists it
+        op: OpId,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Do not mask what looks secret
+        #[arg(long)]
+        reveal: bool,
+    },
+
+    /// Hand a stored result to the agent, without running anything
+    #[command(after_help = "\
+The agent's next identical call is answered with the result. If it calls another tool first,
+that tool's result carries this one as a notice. `lanewatch dismiss` takes the replay back.
+
+Example:\n  lanewatch replay a12")]
+    Replay(Target),
+
+    /// Send a tool call to the server again, and print the answer
+    #[command(after_help = "\
+The call really runs, through its agent's connection, so that agent must be running. The answer
+comes to you; replay the new operation to hand it to the agent.
+
+Examples:
+  lanewatch rerun a12
+  lanewatch rerun a12 --edit
+  lanewatch rerun a12 --arguments '{\"path\": \"notes.md\"}' --yes")]
+    Rerun {
+        #[command(flatten)]
+        target: Target,
+        /// Send these arguments instead
+        #[arg(long, value_name = "JSON")]
+        arguments: Option<String>,
+        /// Edit the arguments first, in $VISUAL or $EDITOR
+        #[arg(long, conflicts_with = "arguments")]
+        edit: bool,
+    },
+
+    /// Tell the server to stop a running call
+    #[command(after_help = "\
+An agent that still waits gets an error. A side-effecting call becomes in-doubt.
+
+Example:\n  lanewatch cancel a12")]
+    Cancel(Target),
+
+    /// Take an operation off "Needs you"
+    #[command(
+        override_usage = "lanewatch dismiss (<ID> | --all)",
+        after_help = "\
+A retry is still answered from the receipt, or warned.
+
+Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
+    )]
+    Dismiss {
+        /// The operation's id
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        id: Option<OpId>,
+        /// Dismiss everything that needs you
+        #[arg(long)]
+        all: bool,
+        #[arg(short, long, hide = true)]
+        yes: bool,
+    },
+
+    /// End a server's processes, and disconnect its agents
+    #[command(
+        override_usage = "lanewatch stop (<SERVER> | --all) [--wait] [--yes]",
+        after_help = "Examples:\n  lanewatch stop files\n  lanewatch stop files@shop\n  lanewatch stop --all --wait"
+    )]
+    Stop {
+        /// Its name, or name@project where several share it
+        #[arg(required_unless_present = "all", conflicts_with = "all")]
+        server: Option<String>,
+        /// Stop every server
+        #[arg(long)]
+        all: bool,
+        /// Return only when the processes have ended
+        #[arg(long)]
+        wait: bool,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+
+    #[command(hide = true)]
+    Keeper { folder: PathBuf },
+    #[command(hide = true)]
+    DemoServer { role: crate::demo::Role },
+}
+
+#[derive(Debug, Args)]
+pub struct Target {
+    /// The operation's id, as `lanewatch ops` lists it
+    pub op: OpId,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+/// Cannot stand in a real argument.
+const SHIELD: char = '\0';
+
+impl Cli {
+    /// clap takes `-state:lost` for flags, or else takes a later `--json` for a filter term.
+    /// So negated terms are shielded from it.
+    pub fn from_arguments() -> Cli {
+        let mut arguments: Vec<_> = std::env::args_os().collect();
+        let is_known = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);
+        if let Some(command) =
+            arguments.iter().position(is_known).filter(|at| arguments[*at] == "ops")
+        {
+            for word in &mut arguments[command..] {
+                let is_negated =
+                    |w: &&str| w.starts_with('-') && !w.starts_with("--") && *w != "-h";
+                if let Some(term) = word.to_str().filter(is_negated) {
+                    *word = format!("{SHIELD}{term}").into();
+                }
+            }
+        }
+        Cli::parse_from(arguments)
+    }
+}
+
+fn unshield(term: &str) -> Result<String, std::convert::Infallible> {
+    Ok(term.trim_start_matches(SHIELD).to_owned())
+}
+
+fn server_name(typed: &str) -> Result<String, &'static str> {
+    let fits = (1..=64).contains(&typed.chars().count()) && !typed.trim().is_empty();
+    if fits && !typed.chars().any(crate::text::steers_terminal) {
+        return Ok(typed.to_owned());
+    }
+    Err("a name has 1 to 64 printable characters")
+}

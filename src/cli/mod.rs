@@ -1,0 +1,114 @@
+//! The command line, and a small function for each command.
+
+mod act;
+mod args;
+mod read;
+
+use std::ffi::OsString;
+use std::io::{self, IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+
+use self::args::{Cli, Command};
+use crate::config::{self, Settings};
+use crate::control::Launch;
+use crate::journal::secrets_in_command;
+use crate::state::Survey;
+use crate::sys::home::{Home, ServerFolder};
+use crate::{demo, inspector, proxy, text};
+
+/// Marks an error as wrong usage, which exits with 2.
+#[derive(Debug)]
+struct Usage(anyhow::Error);
+
+impl std::fmt::Display for Usage {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:#}", self.0)
+    }
+}
+
+impl std::error::Error for Usage {}
+
+/// Runs the `lanewatch` command with this process's arguments.
+pub fn main() -> ExitCode {
+    let error = match dispatch(Cli::from_arguments()) {
+        Ok(status) => return status.into(),
+        Err(error) => error,
+    };
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe)
+        && error.chain().count() == 1
+    {
+        return ExitCode::SUCCESS;
+    }
+    let message = format!("lanewatch: {error:#}");
+    message.lines().for_each(|line| _ = writeln!(io::stderr(), "{}", text::printable(line)));
+    (if error.is::<Usage>() { 2 } else { 1 }).into()
+}
+
+fn dispatch(cli: Cli) -> Result<u8> {
+    let home = || Home::locate(cli.home.clone().filter(|home| !home.is_empty()).map(Into::into));
+    let here = cli.here.then(std::env::current_dir).transpose()?;
+    let survey = || Survey::load(home()?, here.clone());
+    let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let Some(command) = cli.command else {
+        match has_terminal {
+            true => inspector::run(Survey::new(home()?, here), cli.read_only, None)?,
+            false => read::status(&survey()?, false)?,
+        }
+        return Ok(0);
+    };
+    let acts = matches!(
+        command,
+        Command::Replay(_)
+            | Command::Rerun { .. }
+            | Command::Cancel(_)
+            | Command::Dismiss { .. }
+            | Command::Stop { .. }
+    );
+    if acts && cli.read_only {
+        return Err(Usage(anyhow::anyhow!("--read-only disables every action")).into());
+    }
+    match command {
+        Command::Run { name, set, command } => return run(&home()?, name, &set, command),
+        Command::Demo => demo::run(has_terminal, cli.read_only)?,
+        Command::Status { json } => read::status(&survey()?, json)?,
+        Command::Ops { json, filter } => read::ops(survey, filter, json)?,
+        Command::Show { op, json, reveal } => read::show(&home()?, op, json, reveal)?,
+        Command::Replay(target) => act::replay(&home()?, &target)?,
+        Command::Rerun { target, arguments, edit } => {
+            return act::rerun(&home()?, &target, arguments, edit);
+        }
+        Command::Cancel(target) => act::cancel(&home()?, &target)?,
+        Command::Dismiss { id: Some(id), .. } => act::dismiss(&home()?, id)?,
+        Command::Dismiss { id: None, .. } => act::dismiss_all(&survey()?)?,
+        Command::Stop { server, wait, yes, .. } => {
+            act::stop(&survey()?, server.as_deref(), wait, yes)?
+        }
+        Command::Keeper { folder } => {
+            proxy::run_keeper(&ServerFolder::at(folder).context("that is not a server's folder")?)?;
+        }
+        Command::DemoServer { role } => demo::serve(role)?,
+    }
+    Ok(0)
+}
+
+fn run(
+    home: &Home,
+    name: Option<String>,
+    overrides: &[String],
+    command: Vec<OsString>,
+) -> Result<u8> {
+    let name = name.unwrap_or_else(|| {
+        let words: Vec<_> =
+            command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
+        text::printable(&config::name_for(&secrets_in_command(&words).0)).into_owned()
+    });
+    let settings = Settings::load(&home.config(), &name, overrides).map_err(Usage)?;
+    let cwd = std::env::current_dir()
+        .context("the working directory no longer exists; start the agent in one that does")?;
+    let environment = std::env::vars_os().collect();
+    proxy::run_shim(home, Launch { name, command, cwd: cwd.into(), environment, settings })
+}

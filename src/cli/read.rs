@@ -1,0 +1,161 @@
+//! The commands that only read: `status`, `ops` and `show`.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::Result;
+
+use super::Usage;
+use crate::journal::{OpId, Span};
+use crate::report::mask::Secrets;
+use crate::report::status::{self, OpJson};
+use crate::report::{story, summary};
+use crate::state::filter::Filter;
+use crate::state::{Operation, Server, Survey};
+use crate::sys::clock::Time;
+use crate::sys::home::Home;
+use crate::text;
+use crate::wire::json::{self, Object};
+
+pub fn status(survey: &Survey, as_json: bool) -> Result<()> {
+    let mut out = BufWriter::new(io::stdout().lock());
+    match as_json {
+        true => writeln!(out, "{}", status::json(survey, Time::now()))?,
+        false => status::write(&mut out, survey, Time::now())?,
+    }
+    Ok(out.flush()?)
+}
+
+pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: bool) -> Result<()> {
+    let filter = Filter::parse(&terms.join(" ")).map_err(Usage)?;
+    let (survey, now) = (survey()?, Time::now());
+    let mut rows = Vec::new();
+    for (position, server) in survey.shown() {
+        warn_of_damage(server);
+        let lane = File::open(server.folder.lane()).ok();
+        let has_words = |op: &&Operation| {
+            filter.words.is_empty()
+                || lane
+                    .as_ref()
+                    .is_some_and(|lane| filter.words.are_at(lane, op.request, op.response))
+        };
+        let admitted = server.state.operations().iter().filter(|op| filter.admits(server, op, now));
+        // Kept in each server's own order, even if the clock was set back in between.
+        let mut latest = Time(0);
+        rows.extend(admitted.filter(has_words).map(|op| {
+            latest = latest.max(op.began);
+            (latest, position, op)
+        }));
+    }
+    rows.sort_by_key(|(began, ..)| *began);
+
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    if as_json {
+        for (_, position, op) in rows {
+            let line = serde_json::to_string(&OpJson::new(&survey.servers[position], op, now))?;
+            match line.is_ascii() && !line.contains('\x7f') {
+                true => writeln!(out, "{line}")?,
+                false => writeln!(out, "{}", Secrets::Revealed.json(&line))?,
+            }
+        }
+        return Ok(out.flush()?);
+    }
+    if rows.is_empty() {
+        let hint = if filter.is_empty() { "no operations yet" } else { "no operation matches" };
+        eprintln!("lanewatch: {hint}");
+    }
+    let labels: Vec<_> = survey.servers.iter().map(|server| survey.label(server)).collect();
+    let name_width =
+        rows.iter().map(|(_, position, _)| labels[*position].chars().count()).max().unwrap_or(0);
+    let id_width =
+        rows.iter().map(|(_, _, op)| op.number.0.max(1).ilog10() as usize + 3).max().unwrap_or(0);
+    for (_, position, op) in rows {
+        let server = &survey.servers[position];
+        let line = format!(
+            "{:id_width$} {}  {:name_width$}  {:9} {:>6}  {} {}{}",
+            server.id(op).to_string(),
+            op.began.local("%b %d %H:%M:%S"),
+            labels[position],
+            op.state.word(),
+            text::duration(op.elapsed(now)),
+            op.title(),
+            summary::arguments(server, op, Secrets::Masked),
+            Some(summary::state_word(op))
+                .filter(|news| *news != op.state.word())
+                .map_or(String::new(), |news| format!(" ({news})")),
+        );
+        writeln!(out, "{}", text::printable(line.trim_end()))?;
+    }
+    Ok(out.flush()?)
+}
+
+fn warn_of_damage(server: &Server) {
+    if let Some(damage) = server.fault.clone().or_else(|| status::damage(server)) {
+        eprintln!("lanewatch: {}", text::printable(&format!("{}: {damage}", server.name())));
+    }
+}
+
+pub fn show(home: &Home, id: OpId, as_json: bool, reveal: bool) -> Result<()> {
+    let server = Server::of(home, id)?;
+    warn_of_damage(&server);
+    let secrets = if reveal { Secrets::Revealed } else { Secrets::Masked };
+    let mut out = BufWriter::new(io::stdout().lock());
+    match as_json {
+        true => show_json(&mut out, &server, server.operation(id), secrets)?,
+        false => show_text(&mut out, &server, server.operation(id), secrets)?,
+    }
+    Ok(out.flush()?)
+}
+
+/// A message as JSON, or a line that is not one as a JSON string.
+fn message(server: &Server, op: &Operation, span: Span, secrets: Secrets) -> Result<String> {
+    let stored = server.payload(op, span)?;
+    Ok(secrets.json(&if Object::parse(&stored).is_some() { stored } else { json::quote(&stored) }))
+}
+
+fn show_json(
+    out: &mut impl Write,
+    server: &Server,
+    op: &Operation,
+    secrets: Secrets,
+) -> Result<()> {
+    let sentence = |s: story::Sentence| serde_json::json!({ "at": s.at, "text": s.text });
+    let story: Vec<_> = story::tell(server, op).into_iter().map(sentence).collect();
+    let fields = secrets.json(&serde_json::to_string(&OpJson::new(server, op, Time::now()))?);
+    let mut object = Object::parse(&fields).unwrap_or_default();
+    object.set("story", secrets.json(&serde_json::to_string(&story)?));
+    for (key, span) in [("request", Some(op.request)), ("response", op.response)] {
+        object.set(
+            key,
+            span.and_then(|span| message(server, op, span, secrets).ok()).unwrap_or("null".into()),
+        );
+    }
+    Ok(writeln!(out, "{object}")?)
+}
+
+fn show_text(
+    out: &mut impl Write,
+    server: &Server,
+    op: &Operation,
+    secrets: Secrets,
+) -> Result<()> {
+    let (id, state, definition) = (server.id(op), op.state.word(), &server.state.definition);
+    let heading =
+        format!("{id}  {state}  {} on {} in {}", op.title(), server.name(), definition.cwd);
+    writeln!(out, "{}\n", text::printable(&heading))?;
+    for sentence in story::tell(server, op) {
+        let at = sentence.at.local("%F %H:%M:%S%.3f");
+        writeln!(out, "{at}  {}", secrets.line(&sentence.text, 2_000))?;
+    }
+    if let Some(outlook) = story::outlook(server, op) {
+        writeln!(out, "\n{outlook}")?;
+    }
+    for (title, span) in [("Request", Some(op.request)), ("Response", op.response)] {
+        match span.map(|span| message(server, op, span, secrets)) {
+            Some(Ok(message)) => writeln!(out, "\n{title}\n{}", json::pretty(&message))?,
+            Some(Err(cause)) => writeln!(out, "\n{title}: {cause:#}")?,
+            None => {}
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,118 @@
+//! Layering `config.toml` and `--set` over the defaults.
+
+use std::path::Path;
+use std::{fs, io};
+
+use anyhow::{Context, Result};
+use toml::{Table, Value};
+
+use super::Settings;
+
+impl Settings {
+    /// The file's top level, then its `[servers.NAME]`, then each `KEY=VALUE`.
+    pub fn load(file: &Path, server: &str, overrides: &[String]) -> Result<Settings> {
+        let source = match fs::read_to_string(file) {
+            Err(error) if error.kind() == io::ErrorKind::InvalidData => {
+                anyhow::bail!("{} is not UTF-8; save it as UTF-8", file.display())
+            }
+            Err(_) if !file.exists() => String::new(),
+            source => source.with_context(|| format!("cannot read {}", file.display()))?,
+        };
+        let settings =
+            Settings::parse(&source, server).with_context(|| file.display().to_string())?;
+        settings.with(overrides)
+    }
+
+    fn parse(source: &str, server: &str) -> Result<Settings> {
+        let mut global: Table = source.parse()?;
+        let servers = global.remove("servers").unwrap_or_else(|| Table::new().into());
+        let servers =
+            servers.as_table().context("servers must hold tables, like [servers.NAME]")?;
+        let base = Settings::default().layered(&global)?;
+        let mut chosen = base.clone();
+        // Other servers' tables are checked too, so a typo shows when it is made.
+        for (name, table) in servers {
+            let table = table.as_table().with_context(|| {
+                format!("{name} stands directly under [servers]; move it under [servers.NAME]")
+            })?;
+            let own = base.clone().layered(table).with_context(|| format!("[servers.{name}]"))?;
+            if name == server {
+                chosen = own;
+            }
+        }
+        Ok(chosen)
+    }
+
+    fn layered(mut self, table: &Table) -> Result<Settings> {
+        table.iter().try_for_each(|(key, value)| self.set(key, value))?;
+        Ok(self)
+    }
+
+    pub fn with(mut self, overrides: &[impl AsRef<str>]) -> Result<Settings> {
+        for assignment in overrides.iter().map(AsRef::as_ref) {
+            let (key, value) = assignment.split_once('=').with_context(|| {
+                format!("--set {assignment}: write KEY=VALUE, like --set client_timeout=60s")
+            })?;
+            let value = value.trim().parse().unwrap_or_else(|_| Value::from(value));
+            self.set(key.trim(), &value).context("--set")?;
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::super::settings::KEYS;
+    use super::super::{Mode, OnCancel};
+    use super::*;
+
+    fn error(source: &str) -> String {
+        format!("{:#}", Settings::parse(source, "files").unwrap_err())
+    }
+
+    #[test]
+    fn set_wins_over_the_server_which_wins_over_the_top_level() {
+        let source = "linger = '1m'\nhold = '1s'\nmode = 'observe'\n\
+                      [servers.files]\nlinger = '2m'\nhold = '2s'\n\
+                      [servers.other]\non_cancel = 'finish'";
+        let settings = Settings::parse(source, "files").unwrap().with(&["hold=3s"]).unwrap();
+        assert_eq!((settings.mode, settings.on_cancel), (Mode::Observe, OnCancel::Auto));
+        assert_eq!((settings.linger.as_secs(), settings.hold.as_secs()), (120, 3));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_reads_the_same() {
+        let settings = Settings::parse("\u{feff}# mine\r\nhold = \"1.5 s\"\r\n", "files").unwrap();
+        assert_eq!(settings.hold, Duration::from_millis(1_500));
+    }
+
+    #[test]
+    fn a_list_needs_no_quotes() {
+        for list in [r#"["get_*", "ls"]"#, "[get_*,ls]", "get_*, ls"] {
+            let settings = Settings::default().with(&[format!("read_only={list}")]).unwrap();
+            let matches = ["get_a", "ls", "rm"].map(|t| settings.read_only.matcher().is_match(t));
+            assert_eq!(matches, [true, true, false], "{list}");
+        }
+    }
+
+    #[test]
+    fn errors_name_the_fix() {
+        assert_eq!(
+            error("[servers.other]\nclient_timout = '1s'"),
+            r#"[servers.other]: unknown setting "client_timout"; did you mean "client_timeout"?"#
+        );
+        assert!(error("client_timeout = 60").contains("a number and a unit"));
+        assert!(error("mode = 'watch'").contains("expected `recover` or `observe`"));
+        assert!(error("max_message = '5TB'").contains("from 1KiB to 1GiB"));
+        assert!(error("mode = observe").contains("line 1"));
+    }
+
+    #[test]
+    fn every_key_checks_its_value() {
+        for key in KEYS {
+            assert!(error(&format!("{key} = true")).starts_with(key), "{key}");
+        }
+    }
+}

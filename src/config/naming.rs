@@ -1,0 +1,69 @@
+//! A name for a server whose user gave none.
+
+use std::path::Path;
+
+#[rustfmt::skip]
+const LAUNCHERS: &[&str] = &[
+    "npx", "npm", "pnpm", "pnpx", "yarn", "bun", "bunx", "deno", "node", "tsx", "uv", "uvx", "pipx",
+    "python", "python3", "docker", "podman", "java", "dotnet", "go", "cargo", "ruby", "env", "sh",
+    "bash", "run", "exec", "dlx", "tool",
+];
+
+/// Launchers' flags whose next argument is a value, not the server.
+#[rustfmt::skip]
+const FLAGS_WITH_VALUES: &[&str] = &[
+    "-e", "--env", "--env-file", "-v", "--volume", "--mount", "--name", "--network", "--directory",
+    "--project", "--with", "--from", "--python", "-p", "-c",
+];
+
+/// File and folder names that say nothing about the program.
+const GENERIC: &[&str] = &["index", "main", "__main__", "cli", "dist", "build", "src", "bin"];
+
+/// The program or package that the command runs, past any launcher:
+/// `npx -y @modelcontextprotocol/server-filesystem@1.0 .` is `filesystem`.
+pub fn name_for(command: &[String]) -> String {
+    let previous = std::iter::once("").chain(command.iter().map(String::as_str));
+    let mut candidates = command
+        .iter()
+        .zip(previous)
+        .filter(|(word, previous)| !word.starts_with('-') && !FLAGS_WITH_VALUES.contains(previous))
+        .filter(|(word, _)| !word.contains(['=', '[', ' ']))
+        .filter_map(|(word, _)| stem(word));
+    let first = candidates.clone().next();
+    let name = candidates.find(|name| !LAUNCHERS.contains(name)).or(first).unwrap_or("server");
+    let short = ["mcp-server-", "server-"].iter().find_map(|prefix| name.strip_prefix(prefix));
+    short.filter(|short| !short.is_empty()).unwrap_or(name).to_owned()
+}
+
+/// The last telling part of a path or package, without extension, version or image tag.
+fn stem(word: &str) -> Option<&str> {
+    Path::new(word)
+        .iter()
+        .rev()
+        .filter_map(|part| part.to_str()?.split(['@', ':', '.', '/']).next())
+        .find(|part| !part.is_empty() && !GENERIC.contains(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_name_is_what_the_launcher_launches() {
+        for (command, name) in [
+            ("npx -y @modelcontextprotocol/server-filesystem@2026.8.31 .", "filesystem"),
+            ("uvx mcp-server-git --repository .", "git"),
+            ("node /opt/notes/dist/index.js", "notes"),
+            ("/usr/bin/python3.12 -m weather", "weather"),
+            (
+                "docker run -i --rm -e TOKEN ghcr.io/github/github-mcp-server:v1",
+                "github-mcp-server",
+            ),
+            ("env A=1 ./search.sh", "search"),
+            ("sh -c serve", "sh"),
+        ] {
+            let command: Vec<_> = command.split(' ').map(str::to_owned).collect();
+            assert_eq!(name_for(&command), name);
+        }
+    }
+}

@@ -1,0 +1,175 @@
+//! The settings, their defaults, and the values that each takes.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use globset::{Glob, GlobSet};
+use serde::{Deserialize, Serialize};
+use toml::Value;
+
+use crate::text;
+
+pub const KEYS: [&str; 10] = [
+    "mode",
+    "on_cancel",
+    "client_timeout",
+    "retry_window",
+    "linger",
+    "hold",
+    "read_only",
+    "ignore_env",
+    "sync",
+    "max_message",
+];
+
+/// What differs between two terminals or two launches without meaning another account.
+#[rustfmt::skip]
+const VARIES_BY_LAUNCH: &[&str] = &[
+    "_", "SHLVL", "PWD", "OLDPWD", "COLUMNS", "LINES", "COLORTERM", "COLORFGBG", "GPG_TTY",
+    "TERM*", "TMUX*", "STY", "WINDOW", "ZELLIJ*", "*WINDOWID", "*WINDOW_ID", "ITERM_*", "KITTY_*",
+    "WEZTERM_*", "ALACRITTY_*", "GHOSTTY_*", "KONSOLE_*", "GNOME_TERMINAL_*", "WT_SESSION",
+    "SSH_CLIENT", "SSH_CONNECTION", "SSH_TTY", "VSCODE_*", "WSL_INTEROP", "INVOCATION_ID",
+    "JOURNAL_STREAM", "XPC_*", "*SESSION_ID", "*SESSIONID", "*_PID", "*_SOCK", "*_SSE_PORT",
+];
+
+const MESSAGE_LIMITS: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 30;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Mode {
+    #[default]
+    Recover,
+    Observe,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OnCancel {
+    Auto,
+    Forward,
+    Finish,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SyncPolicy {
+    Interval,
+    Always,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Settings {
+    pub mode: Mode,
+    pub on_cancel: OnCancel,
+    pub client_timeout: Option<Duration>,
+    pub retry_window: Duration,
+    pub linger: Duration,
+    pub hold: Duration,
+    pub read_only: Globs,
+    pub ignore_env: Globs,
+    pub sync: SyncPolicy,
+    pub max_message: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Settings {
+        Settings {
+            mode: Mode::Recover,
+            on_cancel: OnCancel::Auto,
+            client_timeout: None,
+            retry_window: Duration::from_mins(30),
+            linger: Duration::from_mins(30),
+            hold: Duration::from_secs(10),
+            read_only: Globs::default(),
+            ignore_env: Globs(VARIES_BY_LAUNCH.iter().map(|&glob| glob.to_owned()).collect()),
+            sync: SyncPolicy::Interval,
+            max_message: 64 << 20,
+        }
+    }
+}
+
+impl Settings {
+    pub(super) fn set(&mut self, key: &str, value: &Value) -> Result<()> {
+        if !KEYS.contains(&key) {
+            let nearest = text::nearest(key, KEYS).unwrap_or_default();
+            bail!("unknown setting {key:?}; did you mean {nearest:?}?");
+        }
+        self.assign(key, value).with_context(|| key.to_owned())
+    }
+
+    fn assign(&mut self, key: &str, value: &Value) -> Result<()> {
+        match key {
+            "mode" => self.mode = choice(value)?,
+            "on_cancel" => self.on_cancel = choice(value)?,
+            "client_timeout" => {
+                let timeout = duration(value)?;
+                ensure!(!timeout.is_zero(), "must be more than zero; leave it out for no timeout");
+                self.client_timeout = Some(timeout);
+            }
+            "retry_window" => self.retry_window = duration(value)?,
+            "linger" => self.linger = duration(value)?,
+            "hold" => self.hold = duration(value)?,
+            "read_only" => self.read_only = globs(value)?,
+            "ignore_env" => self.ignore_env = globs(value)?,
+            "sync" => self.sync = choice(value)?,
+            "max_message" => self.max_message = message_limit(value)?,
+            _ => unreachable!("{key} is in KEYS but has no field"),
+        }
+        Ok(())
+    }
+
+    pub fn observes(&self) -> bool {
+        self.mode == Mode::Observe
+    }
+}
+
+/// Patterns that are known to compile.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Globs(Vec<String>);
+
+impl Globs {
+    pub fn matcher(&self) -> GlobSet {
+        GlobSet::new(self.0.iter().filter_map(|glob| Glob::new(glob).ok())).unwrap_or_default()
+    }
+}
+
+fn word(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| text.trim().to_owned())
+}
+
+fn choice<T: serde::de::DeserializeOwned>(value: &Value) -> Result<T> {
+    Value::String(word(value).to_lowercase())
+        .try_into()
+        .map_err(|error| anyhow!(error.message().replace("unknown variant", "unknown value")))
+}
+
+fn duration(value: &Value) -> Result<Duration> {
+    text::parse_duration(&word(value))
+}
+
+fn message_limit(value: &Value) -> Result<usize> {
+    let written = word(value);
+    let size = written.parse::<bytesize::ByteSize>().ok().map(|size| size.0);
+    let size = size.filter(|size| MESSAGE_LIMITS.contains(size));
+    Ok(size.with_context(|| format!("{written:?} is not a size from 1KiB to 1GiB, like 64MiB"))?
+        as usize)
+}
+
+/// A list, or one string with commas, which is what a shell leaves of `--set read_only=["a","b"]`.
+fn globs(value: &Value) -> Result<Globs> {
+    let patterns: Vec<String> = match value {
+        Value::String(list) => {
+            let list = list.trim();
+            let list = list.strip_prefix('[').and_then(|l| l.strip_suffix(']')).unwrap_or(list);
+            list.split(',').map(str::trim).filter(|p| !p.is_empty()).map(str::to_owned).collect()
+        }
+        _ => {
+            value.clone().try_into().ok().context(r#"must be a list, like ["get_*", "list_*"]"#)?
+        }
+    };
+    for pattern in &patterns {
+        Glob::new(pattern)?;
+    }
+    Ok(Globs(patterns))
+}

@@ -1,0 +1,321 @@
+//! The journal's vocabulary. A line is `{"at": TIME, "<event>": {fields}}`.
+//!
+//! Released names and fields never change meaning. New fields are optional.
+
+use std::fmt;
+use std::ops::Not;
+
+use serde::de::value::MapAccessDeserializer;
+use serde::de::{Deserializer, Error, MapAccess, Visitor};
+use serde::{Deserialize, Serialize};
+
+use super::{ClientId, LinkId, OpNumber, Span};
+use crate::config::Mode;
+use crate::sys::clock::Time;
+use crate::sys::process::{Exit, Leader};
+use crate::wire::mcp::{Outcome, Peer, Tool};
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Entry {
+    pub at: Time,
+    #[serde(flatten)]
+    pub event: Event,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Event {
+    KeeperStarted {
+        pid: u32,
+        version: String,
+        /// The highest number in either file, so that none is used twice after a crash.
+        last_op: OpNumber,
+    },
+    KeeperStopped {},
+    /// What this folder records. Secrets in the command are blanked.
+    Defined {
+        name: String,
+        command: Vec<String>,
+        cwd: String,
+    },
+    /// Lines that were dropped because the disk refused writes for too long.
+    Gap {
+        lines: u64,
+    },
+
+    /// A client arrived, and has a link of its own.
+    Attached {
+        client: ClientId,
+        link: LinkId,
+        mode: Mode,
+        retry_window_ms: u64,
+    },
+    Identified {
+        client: ClientId,
+        caller: String,
+        agent: Box<Peer>,
+    },
+    Detached {
+        client: ClientId,
+    },
+
+    /// The link's next generation began.
+    Spawned {
+        link: LinkId,
+        process: Leader,
+    },
+    Link {
+        link: LinkId,
+        state: LinkState,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    Exited {
+        link: LinkId,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        exit: Option<Exit>,
+        stderr: Vec<String>,
+    },
+    Introduced {
+        link: LinkId,
+        server: Box<Peer>,
+        capabilities: Vec<String>,
+        response: Span,
+    },
+    /// The server's tools, when they differ from the last list.
+    Tools {
+        link: LinkId,
+        tools: Vec<Tool>,
+    },
+
+    Began {
+        op: OpNumber,
+        client: ClientId,
+        method: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        tool: Option<String>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        conversation: Option<String>,
+        side_effects: bool,
+        /// Otherwise it is sent as soon as this line is written.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        queued: bool,
+        request: Span,
+    },
+    Sent {
+        op: OpNumber,
+        side_effects: bool,
+    },
+    Progress {
+        op: OpNumber,
+        done: f64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        total: Option<f64>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        message: Option<String>,
+    },
+    GaveUp {
+        op: OpNumber,
+        how: GiveUp,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+    },
+    Delivered {
+        op: OpNumber,
+        outcome: Outcome,
+        response: Span,
+    },
+    Lost {
+        op: OpNumber,
+        outcome: Outcome,
+        response: Span,
+    },
+    /// A read that the server will not answer. Its client got an error from lanewatch.
+    Failed {
+        op: OpNumber,
+        reason: String,
+    },
+    Cancelled {
+        op: OpNumber,
+        reason: String,
+    },
+    InDoubt {
+        op: OpNumber,
+        reason: String,
+    },
+    Refused {
+        op: OpNumber,
+        reason: String,
+    },
+
+    /// A retry waits for the answer to the call that it repeats.
+    Joined {
+        op: OpNumber,
+        original: OpNumber,
+    },
+    Replayed {
+        op: OpNumber,
+        original: OpNumber,
+        response: Span,
+    },
+    /// A retry was refused with a warning, which covers every call that it repeats.
+    Warned {
+        op: OpNumber,
+        originals: Vec<OpNumber>,
+        reason: WarnReason,
+        response: Span,
+    },
+    /// The original's receipt went to the agent as a notice in this operation's result.
+    Noticed {
+        op: OpNumber,
+        original: OpNumber,
+    },
+    /// The original was sent again: by a person, or by an agent that had been warned.
+    Repeated {
+        op: OpNumber,
+        original: OpNumber,
+        by_operator: bool,
+    },
+    /// What would have happened to this retry outside `mode = "observe"`.
+    Observed {
+        op: OpNumber,
+        original: OpNumber,
+        verdict: Verdict,
+    },
+
+    /// A person acted, in the inspector or with a command.
+    Operator {
+        action: Action,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        op: Option<OpNumber>,
+    },
+}
+
+impl Event {
+    /// The operations that this event tells about: its own first, then those it refers to.
+    pub fn operations(&self) -> impl Iterator<Item = OpNumber> {
+        let (own, others): (Option<&OpNumber>, &[OpNumber]) = match self {
+            Event::Began { op, .. }
+            | Event::Sent { op, .. }
+            | Event::Progress { op, .. }
+            | Event::GaveUp { op, .. }
+            | Event::Delivered { op, .. }
+            | Event::Lost { op, .. }
+            | Event::Failed { op, .. }
+            | Event::Cancelled { op, .. }
+            | Event::InDoubt { op, .. }
+            | Event::Refused { op, .. } => (Some(op), &[]),
+            Event::Joined { op, original }
+            | Event::Replayed { op, original, .. }
+            | Event::Noticed { op, original }
+            | Event::Repeated { op, original, .. }
+            | Event::Observed { op, original, .. } => (Some(op), std::slice::from_ref(original)),
+            Event::Warned { op, originals, .. } => (Some(op), originals),
+            Event::Operator { op, .. } => (op.as_ref(), &[]),
+            _ => (None, &[]),
+        };
+        own.into_iter().chain(others).copied()
+    }
+}
+
+/// How a client stopped waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum GiveUp {
+    /// It cancelled, and not for a timeout: the user's Stop.
+    Stopped,
+    TimedOut,
+    /// It said nothing, but `client_timeout` has passed.
+    Inferred,
+    Disconnected,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum WarnReason {
+    InDoubt,
+    AnotherCaller,
+    /// The same caller, but the receipt's own client is still attached.
+    AnotherClient,
+    /// The caller has run something side-effecting since.
+    Overtaken,
+    /// The receipt cannot be given whole, or means nothing to this server process.
+    Unusable,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Verdict {
+    Join,
+    Replay,
+    Warn,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Action {
+    Replay,
+    Rerun,
+    Cancel,
+    Dismiss,
+    Stop,
+}
+
+impl Action {
+    pub fn word(self) -> &'static str {
+        match self {
+            Action::Replay => "replay",
+            Action::Rerun => "rerun",
+            Action::Cancel => "cancel",
+            Action::Dismiss => "dismiss",
+            Action::Stop => "stop",
+        }
+    }
+}
+
+/// From best to worst among those that are live; `Stopped` is not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum LinkState {
+    Stopped,
+    Connected,
+    Connecting,
+    Lingering,
+    Failed,
+}
+
+impl LinkState {
+    pub fn word(self) -> &'static str {
+        match self {
+            LinkState::Stopped => "stopped",
+            LinkState::Connected => "connected",
+            LinkState::Connecting => "connecting",
+            LinkState::Lingering => "lingering",
+            LinkState::Failed => "failed",
+        }
+    }
+}
+
+/// Written out because `#[serde(flatten)]` buffers each line when reading, at twice the cost.
+impl<'de> Deserialize<'de> for Entry {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Entry, D::Error> {
+        struct TimeThenEvent;
+
+        impl<'de> Visitor<'de> for TimeThenEvent {
+            type Value = Entry;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a time and an event")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Entry, A::Error> {
+                let Some(("at", at)) = map.next_entry::<&str, Time>()? else {
+                    return Err(A::Error::missing_field("at"));
+                };
+                Ok(Entry { at, event: Event::deserialize(MapAccessDeserializer::new(map))? })
+            }
+        }
+
+        deserializer.deserialize_map(TimeThenEvent)
+    }
+}

@@ -1,0 +1,69 @@
+//! The numbers that tie events and lane records together. Each counts up within one server.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::sys::home::Tag;
+
+macro_rules! counter {
+    ($(#[$doc:meta])* $name:ident($number:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Serialize, Deserialize)]
+        pub struct $name(pub $number);
+
+        impl $name {
+            pub fn next(self) -> $name {
+                $name(self.0 + 1)
+            }
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(out)
+            }
+        }
+    };
+}
+
+counter!(
+    /// One request and its fate.
+    OpNumber(u64)
+);
+counter!(
+    /// One attachment of an agent.
+    ClientId(u32)
+);
+counter!(
+    /// One connection to the real server, across its restarts.
+    LinkId(u32)
+);
+
+/// An operation as a person types it, unique in the home: `a12`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct OpId {
+    pub tag: Tag,
+    pub number: OpNumber,
+}
+
+impl fmt::Display for OpId {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "{}{}", self.tag, self.number)
+    }
+}
+
+impl FromStr for OpId {
+    type Err = &'static str;
+
+    fn from_str(typed: &str) -> Result<OpId, Self::Err> {
+        let parse = |typed: String| {
+            let (letters, digits) = typed.split_at(typed.find(|c: char| c.is_ascii_digit())?);
+            Some(OpId { tag: Tag::parse(letters)?, number: OpNumber(digits.parse().ok()?) })
+        };
+        parse(typed.trim().to_lowercase()).ok_or(
+            "an operation's id is letters and a number, like a12; `lanewatch ops` lists them",
+        )
+    }
+}

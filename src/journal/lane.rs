@@ -1,0 +1,131 @@
+//! The lane's records: each line that a client or a server wrote, or that lanewatch made up.
+
+use std::borrow::Cow;
+use std::fs::File;
+
+use anyhow::{Context, Result};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::redact::Redaction;
+use super::{LinkId, OpNumber};
+use crate::sys::clock::Time;
+use crate::sys::files;
+
+/// Where a line stands in its file: its offset, and its length without the line feed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Span(pub u64, pub u32);
+
+impl Span {
+    pub fn offset(self) -> u64 {
+        self.0
+    }
+
+    pub fn length(self) -> usize {
+        self.1 as usize
+    }
+
+    /// Where the next line begins.
+    pub fn end(self) -> u64 {
+        self.0.saturating_add(u64::from(self.1) + 1)
+    }
+
+    pub fn read(self, file: &File) -> Result<Vec<u8>> {
+        anyhow::ensure!(self.end() <= file.metadata()?.len(), "the lane ends before this message");
+        let mut line = vec![0; self.length()];
+        files::read_exact_at(file, &mut line, self.offset())?;
+        Ok(line)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Party {
+    Client,
+    Server,
+    Stderr,
+    #[default]
+    Lanewatch,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Record<'a> {
+    pub at: Time,
+    pub from: Party,
+    /// Only on lanewatch's own messages.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub to: Option<Party>,
+    pub link: LinkId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub op: Option<OpNumber>,
+    /// The id under which a request goes on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_as: Option<u64>,
+    /// Why it was not passed on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub withheld: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub redacted: Vec<Redaction>,
+    /// A line that is not a message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<Cow<'a, str>>,
+    /// The exact bytes of a `text` that is not UTF-8.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub base64: Option<String>,
+    /// Written by [`Record::write`], which saves parsing it again to make a `RawValue`.
+    #[serde(borrow, skip_serializing)]
+    pub message: Option<&'a RawValue>,
+}
+
+impl<'a> Record<'a> {
+    pub fn new(from: Party, link: LinkId) -> Record<'a> {
+        Record { from, link, ..Record::default() }
+    }
+
+    /// A message that lanewatch made.
+    pub fn ours(to: Party, link: LinkId) -> Record<'a> {
+        Record { to: Some(to), ..Record::new(Party::Lanewatch, link) }
+    }
+
+    pub fn about(self, op: impl Into<Option<OpNumber>>) -> Record<'a> {
+        Record { op: op.into(), ..self }
+    }
+
+    pub fn withheld(self, why: impl Into<Option<&'a str>>) -> Record<'a> {
+        Record { withheld: why.into().map(Cow::Borrowed), ..self }
+    }
+
+    pub fn parse(line: &'a [u8]) -> Result<Record<'a>> {
+        serde_json::from_slice(line).context("the lane's line is torn or of an unknown kind")
+    }
+
+    /// After a power cut, the journal can point at bytes that now belong to another record.
+    pub fn parse_for(op: OpNumber, line: &'a [u8]) -> Result<Record<'a>> {
+        let record = Record::parse(line)?;
+        anyhow::ensure!(record.op == Some(op), "the lane no longer holds this message");
+        Ok(record)
+    }
+
+    /// The message or the text, as stored.
+    pub fn content(&self) -> &str {
+        self.message.map(RawValue::get).or(self.text.as_deref()).unwrap_or_default()
+    }
+
+    pub(super) fn with_text(self, bytes: &'a [u8]) -> Record<'a> {
+        let text = String::from_utf8_lossy(bytes);
+        let base64 = matches!(text, Cow::Owned(_)).then(|| BASE64_STANDARD.encode(bytes));
+        Record { text: Some(text), base64, ..self }
+    }
+
+    pub(super) fn write(&self, message: Option<&[u8]>, out: &mut Vec<u8>) {
+        serde_json::to_writer(&mut *out, self).expect("a record has only strings and numbers");
+        if let Some(message) = message {
+            out.pop();
+            out.reserve(message.len() + 16);
+            out.extend_from_slice(br#","message":"#);
+            out.extend_from_slice(message);
+            out.push(b'}');
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! A server's two files: the lane of messages as they crossed, and the journal of what they meant.
+//!
+//! docs/files.md describes both for readers outside this program.
+
+mod event;
+mod ids;
+pub mod lane;
+mod log;
+mod recording;
+mod redact;
+mod secrets;
+mod tail;
+
+pub use event::{Action, Entry, Event, GiveUp, LinkState, Verdict, WarnReason};
+pub use ids::{ClientId, LinkId, OpId, OpNumber};
+pub use lane::{Party, Span};
+pub use log::Medium;
+pub use recording::Recording;
+pub use secrets::{Secret, is_secret_name, secrets_in_command, secrets_in_variable};
+pub use tail::Tail;

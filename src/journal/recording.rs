@@ -1,0 +1,110 @@
+//! The keeper's pen: both files, written in the order that recovery relies on.
+
+use std::borrow::Cow;
+use std::io;
+
+use serde::de::IgnoredAny;
+
+use super::lane::Record;
+use super::log::Log;
+use super::redact::Redactor;
+use super::{Entry, Medium, OpNumber, Secret, Span};
+use crate::sys::home::Salt;
+use crate::text;
+
+/// The most that the journal quotes of a name, a reason or a line of stderr.
+const LONGEST_QUOTE: usize = 500;
+
+pub struct Recording<M> {
+    lane: Log<M>,
+    journal: Log<M>,
+    redactor: Redactor,
+}
+
+impl<M: Medium> Recording<M> {
+    pub fn open(lane: M, journal: M, salt: Salt) -> io::Result<Recording<M>> {
+        Ok(Recording {
+            lane: Log::open(lane, "lane")?,
+            journal: Log::open(journal, "journal")?,
+            redactor: Redactor::new(salt),
+        })
+    }
+
+    /// Keeps these values out of both files from now on.
+    pub fn learn(&mut self, secrets: Vec<Secret>) {
+        self.redactor.learn(secrets);
+    }
+
+    /// Adds a line of valid JSON to the lane.
+    pub fn message(&mut self, record: Record<'_>, message: &str) -> Span {
+        let (stored, redacted) = self.redactor.redact(message.as_bytes());
+        // A secret can match a number, or begin inside an escape.
+        let still_json =
+            redacted.is_empty() || serde_json::from_slice::<IgnoredAny>(&stored).is_ok();
+        let record = Record { redacted, ..record };
+        if still_json {
+            self.lane.push(|out| record.write(Some(&stored), out))
+        } else {
+            self.lane.push(|out| record.with_text(&stored).write(None, out))
+        }
+    }
+
+    /// Adds any other line to the lane.
+    pub fn text(&mut self, record: Record<'_>, line: &[u8]) -> Span {
+        let (stored, redacted) = self.redactor.redact(line);
+        self.lane.push(|out| Record { redacted, ..record }.with_text(&stored).write(None, out))
+    }
+
+    pub fn entry(&mut self, entry: &Entry) {
+        self.journal.push(|out| {
+            serde_json::to_writer(out, entry).expect("an event has only strings and numbers");
+        });
+    }
+
+    /// A peer's words, made fit for the journal: without secrets, then shortened.
+    pub fn quote(&self, words: impl AsRef<[u8]>) -> String {
+        let mut quote = self.scrub(words);
+        if quote.len() > LONGEST_QUOTE {
+            quote = text::clip(&quote, LONGEST_QUOTE).into_owned();
+        }
+        quote
+    }
+
+    pub fn scrub(&self, words: impl AsRef<[u8]>) -> String {
+        String::from_utf8_lossy(&self.redactor.redact(words.as_ref()).0).into_owned()
+    }
+
+    /// Writes the batch: the lane first, so that the journal never points past it.
+    pub fn commit(&mut self, sync: bool) -> io::Result<()> {
+        self.lane.commit(sync).inspect_err(|_| self.journal.hold_back())?;
+        self.journal.commit(sync)
+    }
+
+    /// How many lines were dropped since the last call.
+    pub fn take_dropped(&mut self) -> u64 {
+        std::mem::take(&mut self.lane.dropped) + std::mem::take(&mut self.journal.dropped)
+    }
+
+    pub fn committed_journal_size(&self) -> Option<u64> {
+        self.journal.committed_size()
+    }
+
+    /// An operation's message exactly as it crossed, if it can still be had whole.
+    pub fn original(&self, op: OpNumber, span: Span) -> Option<String> {
+        let line = self.lane.read(span).ok()?;
+        let record = Record::parse_for(op, &line).ok()?;
+        self.redactor.refill(record.content(), &record.redacted).map(Cow::into_owned)
+    }
+
+    /// An operation's message with names in the place of its secrets.
+    pub fn stored(&self, op: OpNumber, span: Span) -> Option<String> {
+        let line = self.lane.read(span).ok()?;
+        Some(Record::parse_for(op, &line).ok()?.content().to_owned())
+    }
+
+    /// Puts secrets back into text that a person edited, where their names still stand.
+    pub fn refill_edit(&self, op: OpNumber, span: Span, edited: &str) -> Option<String> {
+        let line = self.lane.read(span).ok()?;
+        self.redactor.refill_by_name(edited, &Record::parse_for(op, &line).ok()?.redacted)
+    }
+}

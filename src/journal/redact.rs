@@ -1,0 +1,167 @@
+//! Keeping known secrets off the disk, and putting them back into a receipt.
+
+use std::borrow::Cow;
+
+use aho_corasick::{AhoCorasick, MatchKind};
+use serde::{Deserialize, Serialize};
+
+use super::secrets::{Secret, placeholder};
+use crate::sys::home::Salt;
+use crate::wire::json;
+
+/// Where a secret stood in a record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Redaction {
+    pub name: String,
+    /// The placeholder's offset in the stored message. Text that merely looks like one has none.
+    at: usize,
+    /// Tells the value that stood here from a later one of the same name.
+    check: String,
+}
+
+struct Spelling {
+    name: String,
+    text: String,
+    check: String,
+}
+
+pub(super) struct Redactor {
+    salt: Salt,
+    /// Longest first, so that a secret wins over a part of itself.
+    spellings: Vec<Spelling>,
+    searcher: Option<AhoCorasick>,
+}
+
+impl Redactor {
+    pub(super) fn new(salt: Salt) -> Redactor {
+        Redactor { salt, spellings: Vec::new(), searcher: None }
+    }
+
+    pub(super) fn learn(&mut self, secrets: Vec<Secret>) {
+        let known = self.spellings.len();
+        for Secret { name, value } in secrets {
+            for text in spellings(&value) {
+                if self.spellings.iter().all(|spelling| spelling.text != text) {
+                    let check = self.salt.fingerprint([text.as_bytes()])[..8].to_owned();
+                    self.spellings.push(Spelling { name: name.clone(), text, check });
+                }
+            }
+        }
+        if self.spellings.len() > known {
+            self.spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.text.len()));
+            let searcher = AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostFirst)
+                .build(self.spellings.iter().map(|spelling| &spelling.text));
+            self.searcher =
+                Some(searcher.expect("environments are far below the searcher's limits"));
+        }
+    }
+
+    pub(super) fn redact<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, Vec<Redaction>) {
+        let (mut stored, mut redactions, mut copied) = (Vec::new(), Vec::new(), 0);
+        for found in self.searcher.iter().flat_map(|searcher| searcher.find_iter(line)) {
+            let Spelling { name, check, .. } = &self.spellings[found.pattern()];
+            stored.extend_from_slice(&line[copied..found.start()]);
+            redactions.push(Redaction {
+                name: name.clone(),
+                at: stored.len(),
+                check: check.clone(),
+            });
+            stored.extend_from_slice(placeholder(name).as_bytes());
+            copied = found.end();
+        }
+        if redactions.is_empty() {
+            return (line.into(), redactions);
+        }
+        stored.extend_from_slice(&line[copied..]);
+        (stored.into(), redactions)
+    }
+
+    /// The line as it was, unless one of its secrets is no longer known.
+    pub(super) fn refill<'a>(
+        &self,
+        stored: &'a str,
+        redactions: &[Redaction],
+    ) -> Option<Cow<'a, str>> {
+        if redactions.is_empty() {
+            return Some(stored.into());
+        }
+        let (mut line, mut copied) = (String::new(), 0);
+        for redaction in redactions {
+            line.push_str(stored.get(copied..redaction.at)?);
+            line.push_str(self.value(redaction)?);
+            copied = redaction.at + placeholder(&redaction.name).len();
+        }
+        Some((line + stored.get(copied..)?).into())
+    }
+
+    pub(super) fn refill_by_name(&self, edited: &str, redactions: &[Redaction]) -> Option<String> {
+        redactions.iter().try_fold(edited.to_owned(), |text, redaction| {
+            let name = placeholder(&redaction.name);
+            Some(if text.contains(&name) {
+                text.replace(&name, self.value(redaction)?)
+            } else {
+                text
+            })
+        })
+    }
+
+    fn value(&self, redaction: &Redaction) -> Option<&str> {
+        let spelling = self.spellings.iter().find(|spelling| spelling.check == redaction.check)?;
+        Some(&spelling.text)
+    }
+}
+
+/// A value as it is, and as common encoders write it in a JSON string, or in JSON inside one.
+fn spellings(value: &str) -> Vec<String> {
+    let escape = |text: &str| {
+        let quoted = json::quote(text);
+        quoted[1..quoted.len() - 1].to_owned()
+    };
+    let plain = escape(value);
+    let as_code_units = |escaped: fn(char) -> bool| -> String {
+        let spell = |c: char| match escaped(c) {
+            true => {
+                c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect()
+            }
+            false => c.to_string(),
+        };
+        plain.chars().map(spell).collect()
+    };
+    let python = as_code_units(|c| !c.is_ascii());
+    let go = as_code_units(|c| "<>&".contains(c));
+    let php = python.replace('/', "\\/");
+    let once = [plain, python, go, php];
+    let twice = once.each_ref().map(|text| escape(text));
+    [value.to_owned()].into_iter().chain(once).chain(twice).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const VALUE: &str = "0123456789abcdef";
+
+    fn redactor(value: &str) -> Redactor {
+        let mut redactor = Redactor::new(Salt::default());
+        redactor.learn(vec![Secret { name: "API_KEY".into(), value: value.into() }]);
+        redactor
+    }
+
+    #[test]
+    fn every_spelling_is_redacted_and_comes_back_exactly() {
+        let redactor = redactor("pa\"ss/wörd&12345");
+        let line = r#"["pa\"ss/wörd&12345","pa\"ss\/w\u00f6rd&12345","pa\\\"ss/wörd&12345","[redacted:API_KEY]"]"#;
+        let (stored, redactions) = redactor.redact(line.as_bytes());
+        let stored = std::str::from_utf8(&stored).unwrap();
+        assert!(!stored.contains("12345"), "{stored}");
+        assert_eq!(redactor.refill(stored, &redactions).unwrap(), line);
+    }
+
+    #[test]
+    fn a_later_value_of_the_same_name_is_never_filled_in() {
+        let (stored, redactions) = redactor(VALUE).redact(VALUE.as_bytes());
+        let stored = std::str::from_utf8(&stored).unwrap();
+        assert_eq!(redactor("another value of the key").refill(stored, &redactions), None);
+    }
+}

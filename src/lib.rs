@@ -1,0 +1,34 @@
+//! lanewatch: a terminal inspector and a recovering proxy for coding agents and their MCP servers.
+//!
+//! The interface is the `lanewatch` command; the library exports only its entry point.
+//! Each module below imports only from those before it. docs/architecture.md has the picture.
+
+mod text;
+
+mod sys;
+
+mod wire;
+
+mod config;
+
+mod journal;
+
+mod state;
+
+mod rules;
+
+mod control;
+
+mod proxy;
+
+mod report;
+
+mod inspector;
+
+mod demo;
+
+mod cli;
+
+pub use cli::main;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");

@@ -1,0 +1,114 @@
+//! What a person is asked before an action, and told after it.
+
+use anyhow::Result;
+
+use super::mask::Secrets;
+use super::{status, story, summary};
+use crate::journal::{Action, OpId};
+use crate::state::{Operation, Server};
+use crate::text;
+use crate::wire::json;
+
+pub struct Question {
+    pub title: String,
+    pub target: String,
+    pub consequence: String,
+    /// The word on the button that goes ahead.
+    pub confirm: &'static str,
+}
+
+pub fn question(action: Action, server: &Server, op: &Operation) -> Question {
+    let id = server.id(op);
+    let agent = story::agent_name(server, op);
+    let (title, confirm, consequence) = match action {
+        Action::Replay => (
+            format!("Replay {id}?"),
+            "Replay",
+            format!("{agent} gets the stored result with its next tool call. Nothing runs again."),
+        ),
+        Action::Rerun => (
+            format!("Rerun {id}?"),
+            "Run it again",
+            match op.side_effects {
+                true => {
+                    "The call really runs again, with its side effects. The answer comes to you."
+                }
+                false => "The call really runs again. The answer comes to you.",
+            }
+            .into(),
+        ),
+        Action::Cancel => (
+            format!("Stop the call {id}?"),
+            "Stop the call",
+            match op.side_effects {
+                true => "The server is told to stop. What it has done by then stays unknown.",
+                false => "The server is told to stop.",
+            }
+            .into(),
+        ),
+        Action::Dismiss | Action::Stop => (format!("Dismiss {id}?"), "Dismiss", String::new()),
+    };
+    let target = format!(
+        "{}: {} {}",
+        server.name(),
+        op.title(),
+        summary::arguments(server, op, Secrets::Masked)
+    );
+    Question { title, target, consequence, confirm }
+}
+
+/// Names the edited arguments, where there are any, since those are what will run.
+pub fn rerun_question(server: &Server, op: &Operation, edited: Option<&str>) -> Question {
+    let mut question = question(Action::Rerun, server, op);
+    if let Some(edited) = edited.and_then(json::Object::parse) {
+        question.target = format!(
+            "{}: {} {}",
+            server.name(),
+            op.title(),
+            summary::summarise(edited, Secrets::Masked)
+        );
+    }
+    question
+}
+
+pub fn stop_question(names: &str, servers: &[&Server]) -> Question {
+    let open = servers.iter().flat_map(|server| status::in_flight(server)).count();
+    let cancelled = if open == 0 {
+        String::new()
+    } else {
+        format!(" {} in flight will be cancelled.", text::count(open, "call"))
+    };
+    Question {
+        title: format!("Stop {names}?"),
+        target: servers
+            .iter()
+            .map(|server| server.state.definition.command.join(" "))
+            .collect::<Vec<_>>()
+            .join("; "),
+        consequence: format!(
+            "Its processes end, and agents lose its tools until they start it again.{cancelled}"
+        ),
+        confirm: "Stop the server",
+    }
+}
+
+pub fn cannot(action: Action, id: OpId) -> String {
+    format!("cannot {} {id}", action.word())
+}
+
+pub fn outcome(action: Action, target: &str) -> String {
+    match action {
+        Action::Replay => format!("The agent gets the result of {target} with its next tool call."),
+        Action::Rerun => format!("Sent again as {target}."),
+        Action::Cancel => format!("Cancelled {target}."),
+        Action::Dismiss => format!("Dismissed {target}."),
+        Action::Stop => format!("Stopping {target}."),
+    }
+}
+
+/// A call's arguments as stored, laid out for editing.
+pub fn editable_arguments(server: &Server, op: &Operation) -> Result<String> {
+    let request = server.payload(op, op.request)?;
+    let arguments = json::find(&request, &["params", "arguments"]).filter(|a| a.starts_with('{'));
+    Ok(json::pretty(&Secrets::Revealed.json(arguments.unwrap_or("{}"))))
+}

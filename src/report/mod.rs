@@ -1,0 +1,7 @@
+//! The state in words, for the commands and the inspector alike. Nothing here draws.
+
+pub mod action;
+pub mod mask;
+pub mod status;
+pub mod story;
+pub mod summary;

@@ -1,0 +1,193 @@
+//! The home at a glance: what needs a person, each server's state, and what is in flight.
+
+use std::io::{self, Write};
+
+use serde::Serialize;
+
+use super::mask::Secrets;
+use super::summary;
+use crate::journal::LinkState;
+use crate::state::{Health, Operation, Server, Survey};
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::mcp;
+
+/// `lanewatch status` lists this many of each kind of operation.
+const LISTED: usize = 20;
+
+pub const NO_SERVERS: &str = "No server has run through lanewatch yet.";
+pub const HOW_TO_WRAP: [&str; 2] = [
+    r#""command": "npx",       "args": ["-y", "some-server"]"#,
+    r#""command": "lanewatch", "args": ["run", "--", "npx", "-y", "some-server"]"#,
+];
+
+/// One operation, as `ops --json` and `status --json` give it.
+#[derive(Serialize)]
+pub struct OpJson<'a> {
+    id: String,
+    server: &'a str,
+    method: &'a str,
+    tool: Option<&'a str>,
+    state: &'static str,
+    outcome: Option<&'static str>,
+    abandoned: bool,
+    side_effects: bool,
+    client: Option<&'a str>,
+    project: &'a str,
+    began: Time,
+    duration_us: u128,
+}
+
+impl<'a> OpJson<'a> {
+    pub fn new(server: &'a Server, op: &'a Operation, now: Time) -> OpJson<'a> {
+        OpJson {
+            id: server.id(op).to_string(),
+            server: server.name(),
+            method: &op.subject.method,
+            tool: op.subject.tool.as_deref(),
+            state: op.state.word(),
+            outcome: op.outcome.map(mcp::Outcome::word),
+            abandoned: op.is_abandoned(),
+            side_effects: op.side_effects,
+            client: server.state.client_of(op).map(|client| client.agent.name.as_str()),
+            project: server.state.definition.project(),
+            began: op.began,
+            duration_us: op.elapsed(now).as_micros(),
+        }
+    }
+}
+
+/// What explains a server's state, if anything does. It holds the server's words.
+pub fn reason(server: &Server) -> Option<String> {
+    match server.health() {
+        Health::Unreadable => server.fault.clone(),
+        Health::Dead => Some("its keeper died; the next client starts another".into()),
+        Health::Link(_) => server.telling_link()?.reason.clone(),
+    }
+}
+
+/// What is missing from a server's recording, if anything is.
+pub fn damage(server: &Server) -> Option<String> {
+    let torn = server.unreadable.first().map(|first| {
+        let lines = text::count(server.unreadable.len(), "torn or unknown journal line");
+        format!("{lines} (the first at byte {})", first.offset())
+    });
+    let dropped = (server.state.dropped_lines > 0).then(|| {
+        format!("{} could not be written", text::count(server.state.dropped_lines as usize, "line"))
+    });
+    [torn, dropped].into_iter().flatten().reduce(|a, b| format!("{a}; {b}"))
+}
+
+/// The calls that are being waited for. A subscription is open by nature.
+pub fn in_flight(server: &Server) -> impl Iterator<Item = &Operation> {
+    server.state.open().filter(|op| op.subject.method != mcp::LISTEN)
+}
+
+pub fn json(survey: &Survey, now: Time) -> String {
+    let describe = |(_, server): (usize, &Server)| {
+        let definition = &server.state.definition;
+        let attached = server.state.clients.values().filter(|client| client.detached.is_none());
+        serde_json::json!({
+            "name": server.name(),
+            "state": server.health().word(),
+            "reason": reason(server),
+            "project": definition.project(),
+            "cwd": definition.cwd,
+            "command": definition.command,
+            "folder": server.folder.path.to_string_lossy(),
+            "keeper": server.state.keeper.filter(|_| !server.keeper_died),
+            "clients": attached.count(),
+            "tools": server.state.tools.as_ref().map(Vec::len),
+            "in_flight": in_flight(server).count(),
+            "unreadable_lines": server.unreadable.len(),
+            "dropped_lines": server.state.dropped_lines,
+        })
+    };
+    let troubled = survey.shown().flat_map(|(_, server)| {
+        server.needing_person().map(move |op| OpJson::new(server, op, now))
+    });
+    let status = serde_json::json!({
+        "servers": survey.shown().map(describe).collect::<Vec<_>>(),
+        "needs_you": troubled.collect::<Vec<_>>(),
+        "processes": [],
+        "threads": [],
+        "carriers": [],
+    });
+    Secrets::Masked.json(&status.to_string())
+}
+
+pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()> {
+    if survey.shown().next().is_none() {
+        if let Some(folder) = survey.only_in() {
+            return writeln!(
+                out,
+                "No server has run in {}.",
+                text::printable(&folder.to_string_lossy())
+            );
+        }
+        let [before, after] = HOW_TO_WRAP;
+        writeln!(out, "{NO_SERVERS} In your agent's config, change\n  {before}\nto\n  {after}")?;
+        return writeln!(out, "Or try it first: lanewatch demo");
+    }
+    let servers = || survey.shown().map(|(_, server)| server);
+    let call = |server: &Server, op: &Operation, note: String| {
+        let what = format!("{} {}", op.title(), summary::arguments(server, op, Secrets::Masked));
+        let what = text::clip(what.trim_end(), 60).into_owned();
+        vec![
+            server.id(op).to_string(),
+            summary::state_word(op).into(),
+            survey.label(server),
+            what,
+            note,
+        ]
+    };
+
+    let troubled: Vec<_> =
+        servers().flat_map(|s| s.needing_person().map(move |op| (s, op))).collect();
+    let row = |&(server, op): &(&Server, &Operation)| {
+        call(
+            server,
+            op,
+            format!("{}, {} ago", summary::trouble(op), text::age(now.since(op.ended))),
+        )
+    };
+    section(out, "Needs you", troubled.len(), troubled.iter().take(LISTED).map(row).collect())?;
+
+    let rows = servers().map(|server| {
+        let tools = server.state.tools.as_ref().map(|tools| text::count(tools.len(), "tool"));
+        let since = server.telling_link().map_or(server.state.last_event, |link| link.since);
+        let notes = [reason(server), damage(server)].into_iter().flatten().collect::<Vec<_>>();
+        let ago = if server.health() == Health::Link(LinkState::Stopped) { " ago" } else { "" };
+        let state = format!("{} {}{ago}", server.health().word(), text::age(now.since(since)));
+        vec![survey.label(server), state, tools.unwrap_or_default(), notes.join("; ")]
+    });
+    section(out, "Servers", servers().count(), rows.collect())?;
+
+    let open: Vec<_> = servers().flat_map(|s| in_flight(s).map(move |op| (s, op))).collect();
+    let row =
+        |&(server, op): &(&Server, &Operation)| call(server, op, text::duration(op.elapsed(now)));
+    section(out, "In flight", open.len(), open.iter().take(LISTED).map(row).collect())
+}
+
+fn section(
+    out: &mut impl Write,
+    title: &str,
+    total: usize,
+    mut rows: Vec<Vec<String>>,
+) -> io::Result<()> {
+    let Some(columns) = rows.first().map(Vec::len) else { return Ok(()) };
+    writeln!(out, "{title} ({total})")?;
+    rows.iter_mut().flatten().for_each(|cell| *cell = Secrets::Masked.line(cell, 1_000));
+    let width =
+        |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
+    let widths: Vec<_> = (0..columns).map(width).collect();
+    for row in &rows {
+        let line: String =
+            row.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")).collect();
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    if total > rows.len() {
+        writeln!(out, "  and {} more; `lanewatch ops` lists them", total - rows.len())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! What happened to an operation, in sentences with times.
+
+use crate::config::Mode;
+use crate::journal::{Action, Entry, Event, GiveUp, OpId, OpNumber, Verdict, WarnReason};
+use crate::state::{OpState, Operation, Server};
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::mcp::Outcome;
+
+/// How a sentence should strike the reader.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tone {
+    Plain,
+    Trouble,
+    Cure,
+}
+
+pub struct Sentence {
+    pub at: Time,
+    pub tone: Tone,
+    /// Holds peers' words, so it must be made printable.
+    pub text: String,
+}
+
+pub fn tell(server: &Server, op: &Operation) -> Vec<Sentence> {
+    let history = op.history();
+    let agent = agent_name(server, op);
+    let kind = if op.side_effects { "may have side effects" } else { "only reads" };
+    let opening = match () {
+        () if history.by_operator => format!("You called {}, which {kind}.", op.title()),
+        () if op.subject.tool.is_some() => format!("{agent} called {}, which {kind}.", op.title()),
+        () => format!("{agent} sent {}.", op.title()),
+    };
+    let mut story = vec![Sentence { at: op.began, tone: Tone::Plain, text: opening }];
+    story.extend(history.steps.iter().filter_map(|step| sentence(server, op, step)));
+
+    let was_lost = history.steps.iter().any(|step| matches!(step.event, Event::Lost { .. }));
+    if op.response.is_some() && history.original.is_none() && !was_lost {
+        let to = if history.by_operator { "you" } else { "the client" };
+        let text = format!("{}, and the answer was passed to {to}.", answered(op));
+        let place = story.partition_point(|sentence| sentence.at <= op.ended);
+        story.insert(place, Sentence { at: op.ended, tone: Tone::Plain, text });
+    }
+    story
+}
+
+pub fn agent_name<'a>(server: &'a Server, op: &Operation) -> &'a str {
+    let name = server.state.client_of(op).map(|client| client.agent.name.as_str());
+    name.filter(|name| !name.is_empty()).unwrap_or("unnamed client")
+}
+
+/// What follows from the operation's state, where that is not obvious.
+pub fn outlook(server: &Server, op: &Operation) -> Option<&'static str> {
+    let observed = server.state.client_of(op).is_some_and(|client| client.mode == Mode::Observe);
+    let history = op.history();
+    let was_warned = history.warnings.iter().any(|warning| {
+        matches!(warning.reason, WarnReason::InDoubt | WarnReason::Overtaken | WarnReason::Unusable)
+    });
+    Some(match op.state {
+        _ if history.replay_asked.is_some() => {
+            "The agent gets this result with its next tool call. Nothing will run again."
+        }
+        _ if !op.invites_retry() => return None,
+        _ if observed => "In observe mode lanewatch changes nothing, so a retry runs again.",
+        _ if was_warned => "The agent has been warned, so its next identical call runs.",
+        OpState::InFlight => "It is being left to finish. A retry waits for it and runs nothing.",
+        OpState::InDoubt => {
+            "It may have happened, wholly or in part: check before you rerun it. A retry gets a warning first."
+        }
+        _ if !op.side_effects => {
+            "A retry within a minute gets this result, if nothing has changed since."
+        }
+        _ if server.state.is_overtaken(op) => {
+            "The agent has changed other things since, so a retry gets a warning that quotes this result."
+        }
+        _ => {
+            "A retry within retry_window gets this result and runs nothing. Replay hands it over unasked."
+        }
+    })
+}
+
+fn answered(op: &Operation) -> String {
+    let how = match op.outcome {
+        Some(Outcome::Error) => "answered with an error",
+        Some(Outcome::InputRequired) => "asked for more input",
+        Some(Outcome::Task) => "answered with a task",
+        _ => "answered",
+    };
+    format!("The server {how} after {}", text::duration(op.ended.since(op.began)))
+}
+
+fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
+    let id = |number: OpNumber| OpId { tag: server.folder.tag, number };
+    let waited = text::duration(step.at.since(op.began));
+    // Events that join two operations stand in both stories.
+    let is_own = step.event.operations().next() == Some(op.number);
+    let (tone, text) = match &step.event {
+        Event::Sent { .. } if step.at.since(op.began).as_millis() < 10 => return None,
+        Event::Sent { .. } => {
+            (Tone::Plain, format!("It was sent after waiting {waited} for the server."))
+        }
+        Event::GaveUp { how, reason, .. } => {
+            let said = reason.as_ref().map(|reason| format!(" (“{reason}”)")).unwrap_or_default();
+            let text = match how {
+                GiveUp::Stopped => format!("The client cancelled after {waited}{said}."),
+                GiveUp::TimedOut => format!("The client timed out after {waited}{said}."),
+                GiveUp::Inferred => {
+                    format!("The client gave up after {waited}, as inferred from client_timeout.")
+                }
+                GiveUp::Disconnected => {
+                    format!("The client disconnected without the answer{said}.")
+                }
+            };
+            (Tone::Trouble, text)
+        }
+        Event::Lost { .. } => {
+            (Tone::Trouble, format!("{}, too late for the client.", answered(op)))
+        }
+        Event::Failed { reason, .. } => {
+            (Tone::Trouble, format!("The client got an error: {reason}."))
+        }
+        Event::Cancelled { reason, .. } => (Tone::Plain, format!("It was cancelled: {reason}.")),
+        Event::InDoubt { reason, .. } => {
+            (Tone::Trouble, format!("Its outcome is unknown: {reason}."))
+        }
+        Event::Refused { reason, .. } => {
+            (Tone::Trouble, format!("It was refused, and never sent: {reason}."))
+        }
+        &Event::Joined { original, .. } if is_own => (
+            Tone::Cure,
+            format!("It repeats {}, and waits for that answer instead of running.", id(original)),
+        ),
+        &Event::Joined { op: retry, .. } => (
+            Tone::Cure,
+            format!("The agent retried as {}, which waits for this answer.", id(retry)),
+        ),
+        &Event::Replayed { original, .. } if is_own => (
+            Tone::Cure,
+            format!("It was answered from the receipt of {}. Nothing ran again.", id(original)),
+        ),
+        &Event::Replayed { op: retry, .. } => (
+            Tone::Cure,
+            format!("The agent's retry {} got the receipt. Nothing ran again.", id(retry)),
+        ),
+        Event::Warned { originals, reason, .. } if is_own => {
+            let original = id(*originals.first()?);
+            (
+                Tone::Trouble,
+                format!("It repeats {original}, and got a warning instead: {}.", why(*reason)),
+            )
+        }
+        &Event::Warned { op: retry, reason, .. } => (
+            Tone::Trouble,
+            format!("The retry {} got a warning and did not run: {}.", id(retry), why(reason)),
+        ),
+        &Event::Noticed { original, .. } if is_own => {
+            (Tone::Cure, format!("Its result also carried the receipt of {}.", id(original)))
+        }
+        &Event::Noticed { op: carrier, .. } => (
+            Tone::Cure,
+            format!("The receipt reached the agent with the result of {}.", id(carrier)),
+        ),
+        &Event::Repeated { op: repeat, original, by_operator } => {
+            let text = match (is_own, by_operator) {
+                (true, true) => format!("It is your rerun of {}.", id(original)),
+                (true, false) => format!("It repeats {}, after a warning.", id(original)),
+                (false, true) => format!("You ran it again, as {}.", id(repeat)),
+                (false, false) => {
+                    format!("The agent ran it again after the warning, as {}.", id(repeat))
+                }
+            };
+            (Tone::Plain, text)
+        }
+        &Event::Observed { op: retry, original, verdict } => {
+            let instead = match verdict {
+                Verdict::Join => "waited for the first answer",
+                Verdict::Replay => "been answered from the receipt",
+                Verdict::Warn => "got a warning",
+            };
+            let (retry, original) = (id(retry), id(original));
+            (
+                Tone::Trouble,
+                format!(
+                    "{retry} ran {original} again. Outside observe mode it would have {instead}."
+                ),
+            )
+        }
+        Event::Operator { action: Action::Replay, .. } => {
+            (Tone::Cure, "You asked for a replay.".into())
+        }
+        Event::Operator { action: Action::Dismiss, .. } => {
+            (Tone::Plain, "You dismissed it.".into())
+        }
+        _ => return None,
+    };
+    Some(Sentence { at: step.at, tone, text })
+}
+
+fn why(reason: WarnReason) -> &'static str {
+    match reason {
+        WarnReason::InDoubt => "the first call may already have happened",
+        WarnReason::AnotherCaller => "the first call was another caller's",
+        WarnReason::AnotherClient => "the receipt belongs to a client that is still attached",
+        WarnReason::Overtaken => "the agent has changed other things since",
+        WarnReason::Unusable => "the receipt cannot be handed over as it was",
+    }
+}

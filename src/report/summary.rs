@@ -1,0 +1,130 @@
+//! An operation in one line: what it asked for, and what is the matter with it.
+
+use super::mask::{MASK, Secrets};
+use crate::journal::{Event, GiveUp};
+use crate::state::{OpState, Operation, Server};
+use crate::text;
+use crate::wire::json::{self, Object};
+use crate::wire::mcp::{self, Outcome};
+
+/// A larger request is not read just to fill a row.
+const LARGEST_SUMMARISED: usize = 1 << 20;
+const LONGEST_SUMMARY: usize = 200;
+const LONGEST_VALUE: usize = 60;
+
+/// Arguments that say what a call is about, and read well without their names.
+const TELLING: [&str; 12] = [
+    "command",
+    "cmd",
+    "path",
+    "file_path",
+    "file",
+    "uri",
+    "url",
+    "query",
+    "pattern",
+    "name",
+    "title",
+    "message",
+];
+
+/// The arguments as a person would mention them: `src/app.ts content="import…"`.
+pub fn arguments(server: &Server, op: &Operation, secrets: Secrets) -> String {
+    if op.request.length() > LARGEST_SUMMARISED {
+        return format!("({} request)", text::size(op.request.length() as u64));
+    }
+    let Ok(request) = server.payload(op, op.request) else { return "(not in the lane)".into() };
+    let path: &[&str] = match op.subject.method.as_str() {
+        mcp::CALL_TOOL => &["params", "arguments"],
+        mcp::INITIALIZE => &["params", "clientInfo"],
+        _ => &["params"],
+    };
+    summarise(Object::at(&request, path).unwrap_or_default(), secrets)
+}
+
+pub fn summarise(mut arguments: Object<'_>, secrets: Secrets) -> String {
+    arguments.remove("_meta");
+    let is_text = |key: &str| arguments.get(key).is_some_and(|value| value.starts_with('"'));
+    let only = arguments.0.first().filter(|_| arguments.0.len() == 1).map(|(key, _)| key.as_str());
+    let lead = TELLING.into_iter().chain(only).find(|key| is_text(key));
+    let value = |key: &str, source: &str, limit| match json::string(source) {
+        Some(string) if secrets.hides_member(key, &string) => MASK.to_owned(),
+        Some(string) => secrets.line(&string, limit),
+        None if source.len() > 4 * limit => {
+            format!("{}…{}", &source[..1], &source[source.len() - 1..])
+        }
+        None => text::clip(&secrets.json(source), limit).into_owned(),
+    };
+    let leading = lead.and_then(|key| Some(value(key, arguments.get(key)?, LONGEST_SUMMARY)));
+    let named = arguments.0.iter().filter(|(key, _)| Some(key.as_str()) != lead).take(12);
+    let named = named.map(|(key, source)| {
+        let shown = value(key, source, LONGEST_VALUE);
+        let quote = if source.starts_with('"') && (shown.is_empty() || shown.contains(' ')) {
+            "\""
+        } else {
+            ""
+        };
+        format!("{}={quote}{shown}{quote}", secrets.line(key, LONGEST_VALUE))
+    });
+    text::clip(&leading.into_iter().chain(named).collect::<Vec<_>>().join(" "), LONGEST_SUMMARY)
+        .into_owned()
+}
+
+/// The state's word, or `abandoned` or `error` where that is the news.
+pub fn state_word(op: &Operation) -> &'static str {
+    match (op.state, op.outcome) {
+        _ if op.is_abandoned() => "abandoned",
+        (OpState::Delivered, Some(Outcome::Error)) => "error",
+        (state, _) => state.word(),
+    }
+}
+
+/// Why a `lost` or `in-doubt` operation needs a person.
+pub fn trouble(op: &Operation) -> String {
+    if op.history().replay_asked.is_some() {
+        return "replay waits for the agent's next call".into();
+    }
+    let doubt = op.history().steps.iter().rev().find_map(|step| match &step.event {
+        Event::InDoubt { reason, .. } => Some(reason.clone()),
+        _ => None,
+    });
+    match (op.state, op.history().gave_up) {
+        (OpState::Lost, Some((at, how))) => {
+            let client = match how {
+                GiveUp::Stopped => "cancelled",
+                GiveUp::TimedOut => "timed out",
+                GiveUp::Inferred => "timed out (inferred)",
+                GiveUp::Disconnected => "left",
+            };
+            let verb = if op.outcome == Some(Outcome::Error) { "failed" } else { "finished" };
+            match at < op.ended {
+                true => format!(
+                    "{verb} {} after the client {client}",
+                    text::duration(op.ended.since(at))
+                ),
+                false => format!("{verb} just as the client {client}"),
+            }
+        }
+        (OpState::Lost, None) => "finished after it was given up on".into(),
+        _ => doubt.unwrap_or_default(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_telling_argument_leads_and_secrets_are_masked() {
+        let summary = |source| summarise(Object::parse(source).unwrap(), Secrets::Masked);
+        assert_eq!(
+            summary(r#"{"content":"a b\n","path":"src/app.ts","n":9007199254740993}"#),
+            r#"src/app.ts content="a b↵" n=9007199254740993"#
+        );
+        assert_eq!(summary(r#"{"password":"hunter2"}"#), MASK);
+        assert_eq!(
+            summary(r#"{"env":{"apiKey":"0123456789abc"}}"#),
+            format!(r#"env={{"apiKey":"{MASK}"}}"#)
+        );
+    }
+}

@@ -1,0 +1,123 @@
+//! What a person can order: replay, rerun, cancel, dismiss and stop.
+
+use anyhow::{Context, Result, bail};
+use serde::{Deserialize, Serialize};
+
+use super::{Effect, Engine};
+use crate::journal::lane::Record;
+use crate::journal::{Action, Event, Medium, OpNumber, Party};
+use crate::state::{Operation, State};
+use crate::sys::clock::Time;
+use crate::wire::json::{self, Object};
+use crate::wire::message::Message;
+use crate::wire::{answer, mcp};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Order {
+    Replay(OpNumber),
+    /// With new arguments as JSON text, or else the old ones.
+    Rerun(OpNumber, Option<String>),
+    Cancel(OpNumber),
+    Dismiss(Vec<OpNumber>),
+    Stop,
+}
+
+impl<M: Medium> Engine<M> {
+    /// The operation that an order needs and that this keeper has forgotten.
+    pub fn needs_recall(&self, order: &Order) -> Option<OpNumber> {
+        let (Order::Replay(op) | Order::Rerun(op, _) | Order::Cancel(op)) = *order else {
+            return None;
+        };
+        self.state.operation(op).is_none().then_some(op)
+    }
+
+    pub fn recall(&mut self, op: OpNumber, whole: &State) {
+        self.state.recall(op, whole);
+    }
+
+    /// Returns the operation that a rerun began.
+    pub fn act(&mut self, now: Time, order: &Order) -> Result<Option<OpNumber>> {
+        self.now = now;
+        match *order {
+            Order::Replay(op) => {
+                self.permitted(Action::Replay, op)?;
+                self.emit(Event::Operator { action: Action::Replay, op: Some(op) });
+            }
+            Order::Rerun(op, ref arguments) => {
+                return self.rerun(op, arguments.as_deref()).map(Some);
+            }
+            Order::Cancel(op) => {
+                self.permitted(Action::Cancel, op)?;
+                let running = self.running_call(op);
+                self.emit(Event::Operator { action: Action::Cancel, op: Some(running) });
+                self.withdraw(running, "the user cancelled it in lanewatch");
+            }
+            Order::Dismiss(ref ops) => {
+                for &op in ops {
+                    self.emit(Event::Operator { action: Action::Dismiss, op: Some(op) });
+                }
+            }
+            Order::Stop => {
+                self.emit(Event::Operator { action: Action::Stop, op: None });
+                self.stop_links(now, "the server was stopped with lanewatch");
+            }
+        }
+        Ok(None)
+    }
+
+    fn permitted(&self, action: Action, op: OpNumber) -> Result<&Operation> {
+        let operation = self.state.operation(op).context("there is no such operation")?;
+        match self.state.obstacle(action, operation) {
+            Some(obstacle) => bail!(obstacle),
+            None => Ok(operation),
+        }
+    }
+
+    /// The answer goes to the person. The agent asked for nothing, and gets nothing.
+    fn rerun(&mut self, original: OpNumber, arguments: Option<&str>) -> Result<OpNumber> {
+        let earlier = self.permitted(Action::Rerun, original)?;
+        let client = self.state.client_to_rerun(earlier).context("its agent is not connected")?;
+        let link = self.clients[&client].link;
+        anyhow::ensure!(!self.links[&link].closing, "its agent is leaving");
+        let unavailable = "the request cannot be read back whole from the lane";
+        let old = self.recording.original(original, earlier.request).context(unavailable)?;
+        let mut params = Object::at(&old, &["params"]).context(unavailable)?;
+        mcp::CONTINUATION.iter().for_each(|member| params.remove(member));
+        if let Some(edited) = arguments {
+            let edited = self
+                .recording
+                .refill_edit(original, earlier.request, edited)
+                .context(unavailable)?;
+            params.set("arguments", json::arguments(&edited)?);
+        }
+        let line = answer::request(0, mcp::CALL_TOOL, &params);
+        let Ok(Message::Request(request)) = Message::parse(&line) else { bail!(unavailable) };
+
+        let op = self.state.last_op.next();
+        let span = self.record(Record::ours(Party::Server, link).about(op), &line);
+        self.emit(Event::Operator { action: Action::Rerun, op: Some(original) });
+        self.begin(op, client, &request, request.tool(), span, true);
+        self.emit(Event::Repeated { op, original, by_operator: true });
+        self.enqueue_request(op, &line);
+        Ok(op)
+    }
+
+    /// Ends every server and every shim. Whoever waits for an answer gets an error first.
+    pub fn stop_links(&mut self, now: Time, reason: &str) {
+        self.now = now;
+        let links: Vec<_> = self.links.keys().copied().collect();
+        for &id in &links {
+            self.refuse_queue(id, reason);
+            self.links[&id].calls().into_iter().for_each(|op| self.withdraw(op, reason));
+        }
+        for id in links {
+            if let Some(client) = self.links[&id].client {
+                self.effects.push(Effect::Tell { client, text: reason.to_owned() });
+                self.release(client, 1);
+            }
+            self.close_link(id);
+            self.start_grace(id);
+        }
+    }
+}

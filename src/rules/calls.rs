@@ -1,0 +1,263 @@
+//! A request's way to the server and back, and the ways in which it can end without an answer.
+
+use super::clients::Waiter;
+use super::links::Upstream;
+use super::timers::Timer;
+use super::{Effect, Engine, notices};
+use crate::journal::lane::Record;
+use crate::journal::{Event, LinkId, Medium, OpNumber, Party, Span, WarnReason};
+use crate::state::OpState;
+use crate::sys::clock::Time;
+use crate::wire::mcp::{self, MethodKind, Outcome};
+use crate::wire::message::{Request, Response};
+use crate::wire::{answer, json};
+
+/// Progress goes on after a call has become a task. This many such tokens are kept for a link.
+const TASK_TOKENS_KEPT: usize = 1024;
+
+pub struct Call {
+    pub link: LinkId,
+    pub stage: Stage,
+    /// Absent once the client has cancelled or left, and for a person's rerun.
+    pub waiter: Option<Waiter>,
+    /// Retries that wait for this call's answer.
+    pub joiners: Vec<OpNumber>,
+    pub next_progress: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    Unsent,
+    Sent {
+        upstream: u64,
+    },
+    /// The server was told to stop, but may answer all the same.
+    Withdrawn {
+        upstream: u64,
+    },
+    Joined {
+        original: OpNumber,
+    },
+}
+
+impl Call {
+    pub fn new(link: LinkId) -> Call {
+        Call {
+            link,
+            stage: Stage::Unsent,
+            waiter: None,
+            joiners: Vec::new(),
+            next_progress: Time(0),
+        }
+    }
+}
+
+impl<M: Medium> Engine<M> {
+    /// The upstream id serves as the progress token too.
+    pub(super) fn send(&mut self, op: OpNumber, upstream: u64, request: &Request<'_>) {
+        let Some(call) = self.calls.get_mut(&op) else { return };
+        call.stage = Stage::Sent { upstream };
+        let link = call.link;
+        self.link(link).upstream.insert(upstream, Upstream::Call(op));
+        let ours = upstream.to_string();
+        let line = match request.params.meta.progress_token {
+            Some(token) => {
+                json::splice(request.line, &mut [(request.id, &ours), (token.get(), &ours)])
+            }
+            None => json::splice(request.line, &mut [(request.id, &ours)]),
+        };
+        self.effects.push(Effect::ToServer { link, line, request: Some(op) });
+    }
+
+    /// `id` is the response's, as a slice of it.
+    pub(super) fn answered(&mut self, op: OpNumber, id: &str, response: &Response<'_>) {
+        let Some(call) = self.remove_call(op) else { return };
+        let Some(operation) = self.state.operation(op) else { return };
+        let (state, kind, gave_up) = (operation.state, operation.kind(), operation.gave_up());
+        let outcome = response.outcome();
+        let unwanted = call.waiter.is_none() && (gave_up.is_some() || !state.is_open());
+        let record = Record::new(Party::Server, call.link).about(op);
+        let span = self
+            .record(record.withheld(unwanted.then_some("the client has given up")), response.line);
+
+        // Some servers acknowledge a cancellation with an error, which says nothing of the effect.
+        let acknowledges =
+            matches!(call.stage, Stage::Withdrawn { .. }) && response.result.is_none();
+        match state {
+            OpState::InFlight if gave_up.is_none() => {
+                self.emit(Event::Delivered { op, outcome, response: span });
+            }
+            OpState::InFlight | OpState::InDoubt if !acknowledges => {
+                self.emit(Event::Lost { op, outcome, response: span });
+            }
+            _ => {}
+        }
+        self.link_answered(call.link, response);
+        if kind == MethodKind::Housekeeping {
+            self.learn_from(op, call.link, response, span);
+        }
+
+        if let Some(waiter) = call.waiter {
+            if let (Outcome::Task, Some(token), Stage::Sent { upstream }) =
+                (outcome, &waiter.progress_token, call.stage)
+            {
+                let tokens = &mut self.link(call.link).task_tokens;
+                tokens.insert(upstream, token.clone());
+                if tokens.len() > TASK_TOKENS_KEPT {
+                    tokens.pop_first();
+                }
+            }
+            let mut line =
+                match response.result.as_ref().and_then(|result| result.meta.subscription) {
+                    Some(tag) => json::splice(
+                        response.line,
+                        &mut [(id, &waiter.id), (tag.get(), &waiter.id)],
+                    ),
+                    None => json::splice(response.line, &mut [(id, &waiter.id)]),
+                };
+            if kind == MethodKind::Tool && gave_up.is_none() {
+                line = self.add_asked_replays(op, line);
+            }
+            self.settle_waiter(op, waiter, Some(line));
+        }
+        for retry in call.joiners {
+            self.replay(retry, op, response.line);
+        }
+    }
+
+    fn learn_from(&mut self, op: OpNumber, link: LinkId, response: &Response<'_>, span: Span) {
+        match self.state.operation(op).map(|op| op.subject.method.as_str()) {
+            Some(mcp::LIST_TOOLS) => _ = self.take_tools_page(link, response),
+            Some(mcp::INITIALIZE | mcp::DISCOVER) => {
+                let Some((server, names)) = mcp::introduction(response.line) else { return };
+                let capabilities =
+                    names.iter().take(64).map(|name| self.recording.quote(name)).collect();
+                let server = self.quote_peer(&server);
+                self.emit(Event::Introduced { link, server, capabilities, response: span });
+            }
+            _ => {}
+        }
+    }
+
+    /// Answers a request that was never sent with an error. It will not run later.
+    pub(super) fn refuse(&mut self, op: OpNumber, reason: &str) {
+        let event = Event::Refused { op, reason: reason.to_owned() };
+        self.end_unanswered(op, event, &notices::refusal(reason));
+        self.remove_call(op);
+    }
+
+    /// No answer will come from the server.
+    pub(super) fn cut_off(&mut self, op: OpNumber, reason: &str) {
+        self.close_unanswered(op, reason, false);
+        self.remove_call(op);
+    }
+
+    /// Tells the server to stop. A late answer is still recorded, and still makes a receipt.
+    pub(super) fn withdraw(&mut self, op: OpNumber, reason: &str) {
+        let Some(call) = self.calls.get_mut(&op) else { return };
+        let (link, stage) = (call.link, call.stage);
+        if let Stage::Sent { upstream } = stage {
+            call.stage = Stage::Withdrawn { upstream };
+            // The specification forbids cancelling `initialize`.
+            if self.state.operation(op).is_some_and(|op| op.subject.method != mcp::INITIALIZE) {
+                self.say_to_server(link, Some(op), answer::cancellation(upstream, reason));
+            }
+        }
+        self.close_withdrawn(op, reason);
+    }
+
+    pub(super) fn close_withdrawn(&mut self, op: OpNumber, reason: &str) {
+        self.close_unanswered(op, reason, true);
+        match self.calls.get(&op).map(|call| (call.stage, call.link)) {
+            Some((Stage::Withdrawn { .. }, link)) => self.forget_later(op, link),
+            _ => _ = self.remove_call(op),
+        }
+    }
+
+    pub(super) fn forget_later(&mut self, op: OpNumber, link: LinkId) {
+        self.timers.clear(Timer::Linger(op));
+        self.timers.set(Timer::Forget(op), self.now + self.links[&link].settings.retry_window);
+    }
+
+    fn close_unanswered(&mut self, op: OpNumber, reason: &str, on_purpose: bool) {
+        let Some(operation) = self.state.operation(op) else { return };
+        let has_waiter = self.calls.get(&op).is_some_and(|call| call.waiter.is_some());
+        let in_doubt = operation.may_have_effect() || operation.state == OpState::InDoubt;
+        let words = if in_doubt { notices::in_doubt(reason) } else { notices::failure(reason) };
+        match operation.state {
+            OpState::InFlight if !in_doubt && has_waiter && !on_purpose => {
+                self.end_unanswered(op, Event::Failed { op, reason: reason.to_owned() }, &words);
+            }
+            OpState::InFlight | OpState::Queued => {
+                self.end_unanswered(op, operation.cut_off(reason.to_owned()), &words);
+            }
+            _ => self.fail_waiter(op, &words),
+        }
+    }
+
+    /// Closes the operation with `event`, and gives everyone who waits for it an error.
+    pub(super) fn end_unanswered(&mut self, op: OpNumber, event: Event, words: &str) {
+        self.fail_waiter(op, words);
+        self.conclude(op, event);
+    }
+
+    /// Closes the operation with `event`, and answers the retries that had joined it.
+    pub(super) fn conclude(&mut self, op: OpNumber, event: Event) {
+        let in_doubt = matches!(event, Event::InDoubt { .. });
+        self.emit(event);
+        let joiners = self.calls.get_mut(&op).map(|call| std::mem::take(&mut call.joiners));
+        for retry in joiners.unwrap_or_default() {
+            match in_doubt {
+                true => self.warn(retry, WarnReason::InDoubt, vec![op]),
+                false => self.refuse(retry, "the call that it was waiting for ended unanswered"),
+            }
+        }
+    }
+
+    fn fail_waiter(&mut self, op: OpNumber, words: &str) {
+        let Some(waiter) = self.take_waiter(op) else { return };
+        let line = self.error_for(op, &waiter, words);
+        self.record_own_answer(op, &line);
+        self.settle_waiter(op, waiter, Some(line));
+    }
+
+    pub(super) fn error_for(&self, op: OpNumber, waiter: &Waiter, words: &str) -> String {
+        match self.state.operation(op).map(|op| op.kind()) {
+            Some(MethodKind::Tool) => answer::tool_error(&waiter.id, waiter.era, words),
+            _ => answer::error(&waiter.id, answer::PROXY_ERROR, words),
+        }
+    }
+
+    pub(super) fn take_waiter(&mut self, op: OpNumber) -> Option<Waiter> {
+        self.timers.clear(Timer::ClientTimeout(op));
+        self.calls.get_mut(&op)?.waiter.take()
+    }
+
+    /// A subscription ends without a response.
+    pub(super) fn end_subscription(&mut self, op: OpNumber, reason: &str) {
+        if let Some(waiter) = self.take_waiter(op) {
+            self.settle_waiter(op, waiter, None);
+        }
+        self.cut_off(op, reason);
+    }
+
+    /// Forgets the call, with its timers and every reference to it.
+    pub(super) fn remove_call(&mut self, op: OpNumber) -> Option<Call> {
+        let call = self.calls.remove(&op)?;
+        for timer in [Timer::ClientTimeout, Timer::Hold, Timer::Linger, Timer::Forget] {
+            self.timers.clear(timer(op));
+        }
+        match call.stage {
+            Stage::Unsent => {}
+            Stage::Sent { upstream } | Stage::Withdrawn { upstream } => {
+                self.link(call.link).upstream.remove(&upstream);
+            }
+            Stage::Joined { original } => {
+                if let Some(original) = self.calls.get_mut(&original) {
+                    original.joiners.retain(|retry| *retry != op);
+                }
+            }
+        }
+        Some(call)
+    }
+}

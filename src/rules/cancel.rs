@@ -1,0 +1,187 @@
+//! What happens to a call when its client gives up.
+//!
+//! Servers drop the response to a cancelled call, so forwarding a cancellation loses the outcome,
+//! while holding it back takes away the user's Stop. `on_cancel` decides.
+
+use std::time::Duration;
+
+use super::calls::Stage;
+use super::timers::Timer;
+use super::{Effect, Engine};
+use crate::config::{OnCancel, Settings};
+use crate::journal::lane::Record;
+use crate::journal::{ClientId, Event, GiveUp, Medium, OpNumber, Party};
+use crate::state::{OpState, Operation};
+use crate::wire::json;
+use crate::wire::mcp::{self, MethodKind};
+use crate::wire::message::{Notification, decode};
+
+/// A Stop this soon after the answer crossed it. A later one is a client that never removed its
+/// abort handler, and has had the answer.
+const CROSSING: Duration = Duration::from_secs(2);
+
+/// Whether a cancellation after `waited` is the client's timer: within a tenth of the timeout,
+/// at least 250 ms and at most 2 s.
+fn comes_at(timeout: Duration, waited: Duration) -> bool {
+    let slack = (timeout / 10).clamp(Duration::from_millis(250), Duration::from_secs(2));
+    waited.abs_diff(timeout) <= slack
+}
+
+fn is_left_to_finish(op: &Operation, how: GiveUp, settings: &Settings) -> bool {
+    if settings.observes() || op.state != OpState::InFlight || op.kind() == MethodKind::Housekeeping
+    {
+        return false;
+    }
+    match (settings.on_cancel, how) {
+        (OnCancel::Forward, _) | (OnCancel::Auto, GiveUp::Stopped) => false,
+        (_, GiveUp::Disconnected) => op.side_effects,
+        _ => true,
+    }
+}
+
+impl<M: Medium> Engine<M> {
+    pub(super) fn client_cancelled(&mut self, id: ClientId, note: &Notification<'_>) {
+        let client = &self.clients[&id];
+        let settings = client.settings.clone();
+        let record = Record::new(Party::Client, client.link);
+        let named = note.params.request_id.map_or("", |id| id.get());
+        let reason = decode::<String>(note.params.reason);
+        let answered = client.answered_under(named);
+        let waiting = client.waiting_under(named);
+        let found = waiting.or(answered.map(|(op, _)| op)).and_then(|op| self.state.operation(op));
+        let Some(operation) = found else {
+            self.record(record.withheld("it names no open request"), note.line);
+            return;
+        };
+        let (op, waited) = (operation.number, self.now.since(operation.began));
+        let timed_out = reason.as_deref().is_some_and(mcp::says_timed_out)
+            || settings.client_timeout.is_some_and(|timeout| comes_at(timeout, waited));
+        let how = if timed_out { GiveUp::TimedOut } else { GiveUp::Stopped };
+        let reason = reason.map(|reason| self.recording.quote(reason));
+
+        if waiting.is_none() {
+            let crossed =
+                answered.is_some_and(|(_, at)| timed_out || self.now.since(at) <= CROSSING);
+            let is_news = operation.gave_up().is_none_or(|how| how == GiveUp::Inferred);
+            self.record(record.about(op).withheld("the request has been answered"), note.line);
+            if crossed && is_news {
+                self.emit(Event::GaveUp { op, how, reason });
+            }
+            return;
+        }
+
+        // Where the server is to be told, it gets the client's own words.
+        let running = self.running_call(op);
+        let forwarded =
+            self.stopping(op, how, &settings).filter(|_| self.may_be_cancelled(running));
+        let withheld = match (forwarded, self.calls[&running].stage) {
+            (Some(_), _) => None,
+            (None, Stage::Sent { .. }) => Some("the call is left to finish"),
+            (None, _) => Some("the server is not working on it"),
+        };
+        self.record(record.about(op).withheld(withheld), note.line);
+        if let Some((call, upstream)) = self.calls.get_mut(&running).zip(forwarded) {
+            call.stage = Stage::Withdrawn { upstream };
+            let line = json::splice(note.line, &mut [(named, &upstream.to_string())]);
+            self.effects.push(Effect::ToServer { link: call.link, line, request: None });
+        }
+        self.give_up(op, how, reason, &settings);
+    }
+
+    /// The call that does the work for `op`: itself, or the one that it joined.
+    pub(super) fn running_call(&self, op: OpNumber) -> OpNumber {
+        match self.calls.get(&op).map(|call| call.stage) {
+            Some(Stage::Joined { original }) => original,
+            _ => op,
+        }
+    }
+
+    fn may_be_cancelled(&self, op: OpNumber) -> bool {
+        self.state.operation(op).is_some_and(|op| op.subject.method != mcp::INITIALIZE)
+    }
+
+    /// The upstream id of the call that should stop because the client of `op` has given up.
+    /// Of several retries that share one call, only a Stop speaks for all.
+    fn stopping(&self, op: OpNumber, how: GiveUp, settings: &Settings) -> Option<u64> {
+        let running = self.running_call(op);
+        let call = self.calls.get(&running)?;
+        let (Stage::Sent { upstream } | Stage::Withdrawn { upstream }) = call.stage else {
+            return None;
+        };
+        let shared = call.joiners.iter().any(|retry| *retry != op);
+        let stays = is_left_to_finish(self.state.operation(running)?, how, settings)
+            || shared && (how != GiveUp::Stopped || running == op);
+        (!stays).then_some(upstream)
+    }
+
+    pub(super) fn give_up(
+        &mut self,
+        op: OpNumber,
+        how: GiveUp,
+        reason: Option<String>,
+        settings: &Settings,
+    ) {
+        let Some(waiter) = self.take_waiter(op) else { return };
+        self.settle_waiter(op, waiter, None);
+        self.emit(Event::GaveUp { op, how, reason: reason.clone() });
+        let (running, stops) = (self.running_call(op), self.stopping(op, how, settings).is_some());
+        if running != op {
+            self.cut_off(op, "its client gave up on the retry too");
+            if stops && how == GiveUp::Stopped {
+                self.emit(Event::GaveUp { op: running, how, reason });
+            }
+        }
+        match self.calls.get(&running).map(|call| call.stage) {
+            Some(Stage::Unsent) => self.cut_off(running, "its client gave up before it was sent"),
+            _ if stops => {
+                let why = match how {
+                    GiveUp::Disconnected => {
+                        "the client disconnected, and the server was told to stop"
+                    }
+                    _ => "the client cancelled, and the server was told to stop",
+                };
+                self.withdraw(running, why);
+            }
+            _ => self.leave_to_finish(running),
+        }
+    }
+
+    /// The response is still sent: this is only an inference.
+    pub(super) fn infer_timeout(&mut self, op: OpNumber) {
+        let Some(call) = self.calls.get(&op) else { return };
+        let observes = self.links.get(&call.link).is_some_and(|link| link.settings.observes());
+        if call.stage == Stage::Unsent {
+            return self.refuse(op, "the server was not ready within `client_timeout`");
+        }
+        self.emit(Event::GaveUp { op, how: GiveUp::Inferred, reason: None });
+        if !observes {
+            self.leave_to_finish(self.running_call(op));
+        }
+    }
+
+    fn leave_to_finish(&mut self, op: OpNumber) {
+        let Some(call) = self.calls.get(&op) else { return };
+        let awaited =
+            |retry: &OpNumber| self.state.operation(*retry).is_some_and(|op| !op.is_abandoned());
+        if !call.joiners.iter().any(awaited) && !self.timers.is_set(Timer::Linger(op)) {
+            self.timers.set(Timer::Linger(op), self.now + self.links[&call.link].settings.linger);
+        }
+    }
+
+    /// A side-effecting call is not stopped even now: half done is worse than late.
+    pub(super) fn linger_expired(&mut self, op: OpNumber) {
+        let Some((call, operation)) = self.calls.get(&op).zip(self.state.operation(op)) else {
+            return;
+        };
+        let (link, has_waiter) = (call.link, call.waiter.is_some());
+        let reason = "it was left to finish, and has not within `linger`";
+        if operation.may_have_effect() {
+            self.conclude(op, operation.cut_off(reason.into()));
+            if !has_waiter {
+                self.forget_later(op, link);
+            }
+        } else if !has_waiter {
+            self.withdraw(op, reason);
+        }
+    }
+}

@@ -1,0 +1,251 @@
+//! The rules of recovery, as one state machine with no I/O and no clock.
+//!
+//! Messages and the time go in through the `client_*`, `server_*`, `act` and `tick` methods.
+//! [`Engine::flush`] writes what they recorded, and only then gives out what to send.
+
+mod actions;
+mod calls;
+mod cancel;
+mod clients;
+mod from_client;
+mod from_server;
+mod links;
+mod notices;
+mod retry;
+mod teardown;
+#[cfg(test)]
+mod tests;
+mod timers;
+mod tools;
+
+use std::collections::{BTreeMap, HashMap};
+use std::io;
+
+pub use actions::Order;
+pub use clients::Arrival;
+pub use teardown::Ending;
+
+use self::calls::Call;
+use self::clients::Client;
+use self::links::Link;
+use self::timers::{Timer, Timers};
+use crate::config::SyncPolicy;
+use crate::journal::lane::Record;
+use crate::journal::{
+    ClientId, Entry, Event, GiveUp, LinkId, Medium, OpId, OpNumber, Party, Recording, Span,
+};
+use crate::state::{Operation, State};
+use crate::sys::clock::Time;
+use crate::sys::home::{Salt, Tag};
+use crate::wire::fingerprint::Fingerprint;
+use crate::wire::mcp::Outcome;
+
+/// What the keeper must do. Lines come without their line feed.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Start the link's server, then call [`Engine::server_started`] or [`Engine::server_ended`].
+    Spawn(LinkId),
+    ToServer {
+        link: LinkId,
+        line: String,
+        request: Option<OpNumber>,
+    },
+    CloseInput(LinkId),
+    /// TERM, then KILL, to the server's process group.
+    EndGroup(LinkId),
+    ToClient {
+        client: ClientId,
+        line: String,
+    },
+    /// A line for the client's stderr.
+    Tell {
+        client: ClientId,
+        text: String,
+    },
+    /// Let the shim exit with this status.
+    Release {
+        client: ClientId,
+        status: u8,
+    },
+}
+
+/// What a keeper finds in the lane beyond the journal's last word.
+#[derive(Debug, Default)]
+pub struct LaneTail {
+    pub last_op: OpNumber,
+    pub responses: Vec<(OpNumber, Outcome, Span)>,
+}
+
+pub struct Engine<M> {
+    tag: Tag,
+    salt: Salt,
+    state: State,
+    recording: Recording<M>,
+    now: Time,
+    clients: BTreeMap<ClientId, Client>,
+    links: BTreeMap<LinkId, Link>,
+    /// Requests that are open, or whose answer may still come.
+    calls: HashMap<OpNumber, Call>,
+    /// Of the operations that invite a retry, made when there is first something to compare.
+    fingerprints: HashMap<OpNumber, Option<Fingerprint>>,
+    timers: Timers,
+    effects: Vec<Effect>,
+    unwritable: bool,
+}
+
+impl<M: Medium> Engine<M> {
+    /// Takes over from the last keeper, and settles whatever that one left open.
+    pub fn start(
+        now: Time,
+        (tag, salt, pid): (Tag, Salt, u32),
+        state: State,
+        recording: Recording<M>,
+        tail: LaneTail,
+    ) -> Engine<M> {
+        let mut engine = Engine {
+            tag,
+            salt,
+            state,
+            recording,
+            now,
+            clients: BTreeMap::new(),
+            links: BTreeMap::new(),
+            calls: HashMap::new(),
+            fingerprints: HashMap::new(),
+            timers: Timers::default(),
+            effects: Vec::new(),
+            unwritable: false,
+        };
+        let last_op = tail.last_op.max(engine.state.last_op);
+        engine.emit(Event::KeeperStarted { pid, version: crate::VERSION.into(), last_op });
+        for (op, outcome, response) in tail.responses {
+            if engine.state.operation(op).is_some_and(|op| op.state.is_open()) {
+                let reason = Some("the keeper died".into());
+                engine.emit(Event::GaveUp { op, how: GiveUp::Disconnected, reason });
+                engine.emit(Event::Lost { op, outcome, response });
+            }
+        }
+        engine.state.after_keeper_death().into_iter().for_each(|event| engine.emit(event));
+        engine
+    }
+
+    pub fn stop(&mut self, now: Time) {
+        self.now = now;
+        self.emit(Event::KeeperStopped {});
+        self.flush();
+    }
+
+    pub fn state(&self) -> &State {
+        &self.state
+    }
+
+    /// Whether there is no client and no server process.
+    pub fn is_idle(&self) -> bool {
+        self.clients.is_empty() && self.links.is_empty()
+    }
+
+    pub fn has_link(&self, link: LinkId) -> bool {
+        self.links.contains_key(&link)
+    }
+
+    pub fn next_deadline(&self) -> Option<Time> {
+        self.timers.next()
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        self.now = now;
+        while let Some(timer) = self.timers.pop_due(now) {
+            match timer {
+                Timer::ClientTimeout(op) => self.infer_timeout(op),
+                Timer::Hold(op) => self.hold_expired(op),
+                Timer::Linger(op) => self.linger_expired(op),
+                Timer::Forget(op) => _ = self.remove_call(op),
+                Timer::Drain(client) => self.drain_expired(client),
+                Timer::Restart(link) => self.advance_link(link),
+                Timer::Grace(link) => self.effects.push(Effect::EndGroup(link)),
+            }
+        }
+    }
+
+    /// Writes the lane, then the journal, and gives out the effects that waited for that.
+    pub fn flush(&mut self) -> Vec<Effect> {
+        self.wind_down();
+        let sync = self.clients.values().any(|client| client.settings.sync == SyncPolicy::Always);
+        match self.recording.commit(sync) {
+            Err(cause) => self.refuse_unrecorded(&cause),
+            Ok(()) if std::mem::take(&mut self.unwritable) => {
+                self.tell_everyone("the recording can be written again");
+                if let lines @ 1.. = self.recording.take_dropped() {
+                    self.emit(Event::Gap { lines });
+                }
+            }
+            Ok(()) => {}
+        }
+        std::mem::take(&mut self.effects)
+    }
+
+    /// Takes back the requests that were about to be sent. Everything else still goes through.
+    fn refuse_unrecorded(&mut self, cause: &io::Error) {
+        let reason = format!("the recording cannot be written: {cause}");
+        let is_request =
+            |effect: &mut Effect| matches!(effect, Effect::ToServer { request: Some(_), .. });
+        for effect in self.effects.extract_if(.., is_request).collect::<Vec<_>>() {
+            if let Effect::ToServer { request: Some(op), .. } = effect {
+                self.refuse(op, &reason);
+            }
+        }
+        if !std::mem::replace(&mut self.unwritable, true) {
+            self.tell_everyone(&format!(
+                "{reason}. Answers still go through, but new requests are refused until there is \
+                 room in the lanewatch home"
+            ));
+        }
+        self.wind_down();
+    }
+
+    /// Whether something recorded is still waiting for the disk.
+    pub fn has_unwritten(&self) -> bool {
+        self.journal_size().is_none()
+    }
+
+    pub fn journal_size(&self) -> Option<u64> {
+        self.recording.committed_journal_size()
+    }
+
+    /// Shrinks the state to what the rules can still need.
+    pub fn compact(&mut self) {
+        let recent = self.clients.values().flat_map(Client::recent_operations);
+        self.state.forget_settled(self.now, recent.chain(self.calls.keys().copied()).collect());
+        self.fingerprints
+            .retain(|&op, _| self.state.operation(op).is_some_and(Operation::invites_retry));
+    }
+
+    fn emit(&mut self, event: Event) {
+        let entry = Entry { at: self.now, event };
+        self.recording.entry(&entry);
+        self.state.apply(&entry);
+    }
+
+    fn record(&mut self, record: Record<'_>, message: &str) -> Span {
+        self.recording.message(Record { at: self.now, ..record }, message)
+    }
+
+    fn record_text(&mut self, record: Record<'_>, line: &[u8]) -> Span {
+        self.recording.text(Record { at: self.now, ..record }, line)
+    }
+
+    /// Records and sends a message of lanewatch's own.
+    fn say_to_server(&mut self, link: LinkId, op: Option<OpNumber>, line: String) {
+        self.record(Record::ours(Party::Server, link).about(op), &line);
+        self.effects.push(Effect::ToServer { link, line, request: None });
+    }
+
+    fn tell_everyone(&mut self, text: &str) {
+        let tell = |&client| Effect::Tell { client, text: text.to_owned() };
+        self.effects.extend(self.clients.keys().map(tell));
+    }
+
+    fn id(&self, number: OpNumber) -> OpId {
+        OpId { tag: self.tag, number }
+    }
+}

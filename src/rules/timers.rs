@@ -1,0 +1,58 @@
+//! Named deadlines. Setting a timer again moves it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::journal::{ClientId, LinkId, OpNumber};
+use crate::sys::clock::Time;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// The client has presumably stopped waiting.
+    ClientTimeout(OpNumber),
+    /// A queued request has waited long enough.
+    Hold(OpNumber),
+    /// A call that was left to finish has not.
+    Linger(OpNumber),
+    /// A late answer would no longer be of use.
+    Forget(OpNumber),
+    /// A client that closed its input has waited long enough for its answers.
+    Drain(ClientId),
+    /// The server may be started again.
+    Restart(LinkId),
+    /// The server has had its time to act on the end of its input.
+    Grace(LinkId),
+}
+
+#[derive(Debug, Default)]
+pub struct Timers {
+    by_name: BTreeMap<Timer, Time>,
+    by_deadline: BTreeSet<(Time, Timer)>,
+}
+
+impl Timers {
+    pub fn set(&mut self, timer: Timer, deadline: Time) {
+        self.clear(timer);
+        self.by_name.insert(timer, deadline);
+        self.by_deadline.insert((deadline, timer));
+    }
+
+    pub fn clear(&mut self, timer: Timer) {
+        if let Some(deadline) = self.by_name.remove(&timer) {
+            self.by_deadline.remove(&(deadline, timer));
+        }
+    }
+
+    pub fn is_set(&self, timer: Timer) -> bool {
+        self.by_name.contains_key(&timer)
+    }
+
+    pub fn next(&self) -> Option<Time> {
+        self.by_deadline.first().map(|(deadline, _)| *deadline)
+    }
+
+    pub fn pop_due(&mut self, now: Time) -> Option<Timer> {
+        let &(_, timer) = self.by_deadline.first().filter(|(deadline, _)| *deadline <= now)?;
+        self.clear(timer);
+        Some(timer)
+    }
+}

@@ -1,0 +1,253 @@
+//! The filter language of the inspector and of `lanewatch ops`.
+
+use std::fs::File;
+use std::time::Duration;
+
+use aho_corasick::AhoCorasick;
+use anyhow::{Result, bail, ensure};
+use globset::{GlobBuilder, GlobMatcher};
+
+use super::{OpState, Operation, Server};
+use crate::journal::Span;
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::json;
+use crate::wire::mcp::Outcome;
+
+const FIELDS: [&str; 7] = ["server", "client", "tool", "method", "state", "since", "slower"];
+const LONGEST_FILTER: usize = 4096;
+
+/// Terms that must all hold. Within a term, `a,b` means either.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    fields: Vec<(Polarity, Vec<Test>)>,
+    pub words: Words,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Polarity {
+    Must,
+    MustNot,
+}
+
+impl Polarity {
+    fn accepts(self, found: bool) -> bool {
+        found == (self == Polarity::Must)
+    }
+}
+
+#[derive(Clone, Debug)]
+enum Test {
+    Server(Pattern),
+    /// `name@project`
+    ServerAt(Pattern),
+    Client(Pattern),
+    Tool(Pattern),
+    Method(Pattern),
+    State(OpState),
+    Abandoned,
+    Error,
+    Since(Duration),
+    Slower(Duration),
+}
+
+/// Any part of a name or, with `*` or `?` in it, the whole. Case does not matter.
+#[derive(Clone, Debug)]
+enum Pattern {
+    Part(AhoCorasick),
+    Whole(GlobMatcher),
+}
+
+impl Pattern {
+    fn new(typed: &str) -> Result<Pattern> {
+        if !typed.contains(['*', '?']) {
+            return Ok(Pattern::Part(searcher(&[typed])?));
+        }
+        Ok(Pattern::Whole(
+            GlobBuilder::new(typed).case_insensitive(true).build()?.compile_matcher(),
+        ))
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        match self {
+            Pattern::Part(part) => part.is_match(name),
+            Pattern::Whole(glob) => glob.is_match(name),
+        }
+    }
+}
+
+/// The free text of a filter. Checking it means reading payloads, so it is kept apart.
+#[derive(Clone, Debug, Default)]
+pub struct Words(Vec<(Polarity, AhoCorasick)>);
+
+impl Words {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Whether each word is in one of these lane lines.
+    pub fn are_in(&self, lines: &[&[u8]]) -> bool {
+        // The record's own field names would match everything.
+        let payloads = || lines.iter().map(|line| payload_part(line));
+        self.0.iter().all(|(polarity, word)| polarity.accepts(payloads().any(|p| word.is_match(p))))
+    }
+
+    pub fn are_at(&self, lane: &File, request: Span, response: Option<Span>) -> bool {
+        let read =
+            |span: Option<Span>| span.and_then(|span| span.read(lane).ok()).unwrap_or_default();
+        self.are_in(&[&read(Some(request)), &read(response)])
+    }
+}
+
+fn payload_part(line: &[u8]) -> &[u8] {
+    let start = |key: &[u8]| Some(memchr::memmem::find(line, key)? + key.len());
+    &line[start(br#","message":"#).or_else(|| start(br#","text":"#)).unwrap_or(0)..]
+}
+
+impl Filter {
+    pub fn parse(typed: &str) -> Result<Filter> {
+        ensure!(typed.len() <= LONGEST_FILTER, "a filter holds at most {LONGEST_FILTER} bytes");
+        let mut filter = Filter::default();
+        for term in terms(typed) {
+            let (polarity, term) = match term.strip_prefix('-') {
+                Some(rest) if !rest.is_empty() => (Polarity::MustNot, rest),
+                _ => (Polarity::Must, term),
+            };
+            let unquote = |text: &str| text.replace('"', "");
+            match term.split_once(':').filter(|(field, value)| looks_like_field(field, value)) {
+                Some((field, values)) => {
+                    let values = unquote(values);
+                    let tests = values.split(',').map(|value| test(&field.to_lowercase(), value));
+                    filter.fields.push((polarity, tests.collect::<Result<_>>()?));
+                }
+                None => {
+                    let word = unquote(term);
+                    let escaped = json::quote(&word);
+                    let spellings = [&word, &escaped[1..escaped.len() - 1]];
+                    filter.words.0.push((polarity, searcher(&spellings)?));
+                }
+            }
+        }
+        Ok(filter)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.fields.is_empty() && self.words.is_empty()
+    }
+
+    /// Whether the passing of time alone can change what matches.
+    pub fn depends_on_time(&self) -> bool {
+        let mut tests = self.fields.iter().flat_map(|(_, tests)| tests);
+        tests.any(|test| matches!(test, Test::Since(_) | Test::Slower(_)))
+    }
+
+    /// Checks everything but [`Filter::words`].
+    pub fn admits(&self, server: &Server, op: &Operation, now: Time) -> bool {
+        self.admits_line(server, Some(op), op.began, now)
+    }
+
+    /// The same for a line of the lane, which may belong to no operation.
+    pub fn admits_line(
+        &self,
+        server: &Server,
+        op: Option<&Operation>,
+        at: Time,
+        now: Time,
+    ) -> bool {
+        let passes = |test: &Test| match (test, op) {
+            (Test::Server(pattern), _) => pattern.matches(server.name()),
+            (Test::ServerAt(pattern), _) => {
+                pattern.matches(&format!("{}@{}", server.name(), server.state.definition.project()))
+            }
+            (Test::Since(age), _) => now.since(at) <= *age,
+            (_, None) => false,
+            (Test::Client(pattern), Some(op)) => {
+                server.state.client_of(op).is_some_and(|client| pattern.matches(&client.agent.name))
+            }
+            (Test::Tool(pattern), Some(op)) => {
+                op.subject.tool.as_ref().is_some_and(|tool| pattern.matches(tool))
+            }
+            (Test::Method(pattern), Some(op)) => pattern.matches(&op.subject.method),
+            (Test::State(state), Some(op)) => op.state == *state,
+            (Test::Abandoned, Some(op)) => op.is_abandoned(),
+            (Test::Error, Some(op)) => op.outcome == Some(Outcome::Error),
+            (Test::Slower(limit), Some(op)) => op.elapsed(now) > *limit,
+        };
+        self.fields.iter().all(|(polarity, tests)| polarity.accepts(tests.iter().any(passes)))
+    }
+}
+
+/// Splits at spaces outside double quotes.
+fn terms(typed: &str) -> impl Iterator<Item = &str> {
+    let mut quoted = false;
+    let ends_term = move |character: char| {
+        quoted ^= character == '"';
+        character.is_whitespace() && !quoted
+    };
+    typed.split(ends_term).filter(|term| !term.is_empty())
+}
+
+/// `stat:lost` is a mistake to point out; `https://host` and `main.rs:12` are text.
+fn looks_like_field(field: &str, value: &str) -> bool {
+    !field.is_empty() && field.chars().all(|c| c.is_ascii_alphabetic()) && !value.starts_with("//")
+}
+
+fn test(field: &str, value: &str) -> Result<Test> {
+    if !FIELDS.contains(&field) {
+        let nearest = text::nearest(field, FIELDS).unwrap_or_default();
+        bail!(
+            "unknown field {field}: (did you mean {nearest}:? To search for it, put it in quotes)"
+        );
+    }
+    ensure!(!value.is_empty(), "{field}: needs a value right after the colon");
+    Ok(match field {
+        "server" if value.contains('@') => Test::ServerAt(Pattern::new(value)?),
+        "server" => Test::Server(Pattern::new(value)?),
+        "client" => Test::Client(Pattern::new(value)?),
+        "tool" => Test::Tool(Pattern::new(value)?),
+        "method" => Test::Method(Pattern::new(value)?),
+        "since" => Test::Since(text::parse_duration(value)?),
+        "slower" => Test::Slower(text::parse_duration(value)?),
+        _ => state_test(&value.to_lowercase().replace('_', "-"))?,
+    })
+}
+
+fn state_test(word: &str) -> Result<Test> {
+    match OpState::ALL.into_iter().find(|state| state.word() == word) {
+        Some(state) => Ok(Test::State(state)),
+        None if word == "abandoned" => Ok(Test::Abandoned),
+        None if word == "error" => Ok(Test::Error),
+        None => {
+            let known = OpState::ALL.map(OpState::word).into_iter().chain(["abandoned", "error"]);
+            let nearest = text::nearest(word, known).unwrap_or_default();
+            bail!("unknown state {word:?}; did you mean state:{nearest}?")
+        }
+    }
+}
+
+fn searcher(spellings: &[&str]) -> Result<AhoCorasick> {
+    Ok(AhoCorasick::builder().ascii_case_insensitive(true).build(spellings)?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mistakes_name_the_fix() {
+        let error = |typed| Filter::parse(typed).unwrap_err().to_string();
+        assert!(error("stat:lost").contains("did you mean state:"));
+        assert!(error("state:indoubt").contains("state:in-doubt"));
+        assert!(error("since:5").contains("a number and a unit"));
+        assert!(error("tool: write").contains("right after the colon"));
+    }
+
+    #[test]
+    fn words_search_the_payload_and_not_the_record_around_it() {
+        let line = br#"{"at":1,"from":"client","message":{"path":"C:\\Work","see":"https://a b"}}"#;
+        let found = |typed| Filter::parse(typed).unwrap().words.are_in(&[line]);
+        assert!(found(r#""c:\work" "https://a b" -absent"#));
+        assert!(!found("client"));
+        assert!(!found("-https://a"));
+    }
+}

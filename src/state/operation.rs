@@ -1,0 +1,213 @@
+//! One request and its fate.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::journal::{ClientId, Entry, Event, GiveUp, LinkId, OpNumber, Span, WarnReason};
+use crate::sys::clock::Time;
+use crate::wire::mcp::{self, MethodKind, Outcome};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum OpState {
+    Queued,
+    InFlight,
+    Delivered,
+    Lost,
+    Recovered,
+    Replayed,
+    Cancelled,
+    InDoubt,
+    Refused,
+}
+
+impl OpState {
+    pub const ALL: [OpState; 9] = {
+        use OpState::*;
+        [Queued, InFlight, Delivered, Lost, Recovered, Replayed, Cancelled, InDoubt, Refused]
+    };
+
+    pub fn word(self) -> &'static str {
+        match self {
+            OpState::Queued => "queued",
+            OpState::InFlight => "in-flight",
+            OpState::Delivered => "delivered",
+            OpState::Lost => "lost",
+            OpState::Recovered => "recovered",
+            OpState::Replayed => "replayed",
+            OpState::Cancelled => "cancelled",
+            OpState::InDoubt => "in-doubt",
+            OpState::Refused => "refused",
+        }
+    }
+
+    pub fn is_open(self) -> bool {
+        matches!(self, OpState::Queued | OpState::InFlight)
+    }
+}
+
+/// What many operations have in common, stored once.
+#[derive(Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Subject {
+    pub method: String,
+    pub tool: Option<String>,
+    pub conversation: Option<String>,
+}
+
+/// Small, because the inspector holds one for every call in the history.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Operation {
+    pub number: OpNumber,
+    pub client: ClientId,
+    pub link: LinkId,
+    pub subject: Arc<Subject>,
+    pub side_effects: bool,
+    pub state: OpState,
+    pub outcome: Option<Outcome>,
+    pub began: Time,
+    /// When it was answered or otherwise closed; until then, when it began.
+    pub ended: Time,
+    pub request: Span,
+    pub response: Option<Span>,
+    pub(super) history: Option<Box<History>>,
+}
+
+/// What only an operation with something to tell has.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct History {
+    /// Every event about it but its beginning, its progress and a plain delivery.
+    pub steps: Vec<Entry>,
+    pub progress: Option<Progress>,
+    pub gave_up: Option<(Time, GiveUp)>,
+    /// Since when a person's replay has been waiting for the agent's next call.
+    pub replay_asked: Option<Time>,
+    /// A person dealt with it, or the agent was told.
+    pub attended: bool,
+    pub by_operator: bool,
+    /// For a retry, the call that it repeats.
+    pub original: Option<OpNumber>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Progress {
+    pub done: f64,
+    pub total: Option<f64>,
+    pub message: Option<String>,
+}
+
+impl Progress {
+    pub fn fraction(&self) -> Option<f64> {
+        self.total.filter(|total| *total > 0.0).map(|total| (self.done / total).clamp(0.0, 1.0))
+    }
+}
+
+/// A retry of this operation that was answered with a warning.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Warning {
+    pub retry: OpNumber,
+    pub client: ClientId,
+    pub conversation: Option<String>,
+    pub reason: WarnReason,
+}
+
+impl Operation {
+    pub fn history(&self) -> &History {
+        static UNEVENTFUL: History = History {
+            steps: Vec::new(),
+            progress: None,
+            gave_up: None,
+            replay_asked: None,
+            attended: false,
+            by_operator: false,
+            original: None,
+            warnings: Vec::new(),
+        };
+        self.history.as_deref().unwrap_or(&UNEVENTFUL)
+    }
+
+    pub(super) fn history_mut(&mut self) -> &mut History {
+        self.history.get_or_insert_default()
+    }
+
+    /// The tool, or else the method.
+    pub fn title(&self) -> &str {
+        self.subject.tool.as_deref().unwrap_or(&self.subject.method)
+    }
+
+    pub fn kind(&self) -> MethodKind {
+        mcp::kind(&self.subject.method)
+    }
+
+    pub fn gave_up(&self) -> Option<GiveUp> {
+        self.history().gave_up.map(|(_, how)| how)
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.state == OpState::InFlight && self.gave_up().is_some()
+    }
+
+    /// A retry that waits for another operation's answer, and was never sent itself.
+    pub fn is_joined(&self) -> bool {
+        self.state == OpState::InFlight && self.history().original.is_some()
+    }
+
+    /// How long it took, or has taken so far.
+    pub fn elapsed(&self, now: Time) -> Duration {
+        (if self.state.is_open() { now } else { self.ended }).since(self.began)
+    }
+
+    /// When `retry_window` starts.
+    pub fn last_news(&self) -> Time {
+        let history = self.history();
+        let gave_up = history.gave_up.map(|(at, _)| at);
+        self.ended.max(gave_up.max(history.replay_asked).unwrap_or_default())
+    }
+
+    /// The server's final answer, which can be handed over again without running anything.
+    pub fn receipt(&self) -> Option<Span> {
+        let answered =
+            matches!(self.state, OpState::Delivered | OpState::Lost | OpState::Recovered);
+        let is_final = self.outcome != Some(Outcome::InputRequired);
+        self.response.filter(|_| answered && is_final && self.kind() != MethodKind::Housekeeping)
+    }
+
+    /// Whether an identical call would be a retry of this one, rather than a deliberate repeat.
+    pub fn invites_retry(&self) -> bool {
+        let unresolved = match self.state {
+            OpState::InFlight => self.is_abandoned() && !self.is_joined(),
+            OpState::Lost => self.receipt().is_some(),
+            OpState::InDoubt => true,
+            _ => false,
+        };
+        unresolved && self.kind() != MethodKind::Housekeeping
+            || self.history().replay_asked.is_some()
+    }
+
+    /// Whether a person can still put something right: not a lost read, nor the user's own Stop.
+    pub fn needs_person(&self) -> bool {
+        let troubled = match self.state {
+            OpState::Lost => self.receipt().is_some(),
+            state => state == OpState::InDoubt,
+        };
+        troubled
+            && self.side_effects
+            && !self.history().attended
+            && self.gave_up() != Some(GiveUp::Stopped)
+    }
+
+    /// Whether cutting it off would leave an effect that nobody can be sure of.
+    pub fn may_have_effect(&self) -> bool {
+        self.state == OpState::InFlight && self.side_effects && !self.is_joined()
+    }
+
+    /// The event that closes an open operation to which no answer will come.
+    pub fn cut_off(&self, reason: String) -> Event {
+        match self.may_have_effect() {
+            true => Event::InDoubt { op: self.number, reason },
+            false => Event::Cancelled { op: self.number, reason },
+        }
+    }
+}

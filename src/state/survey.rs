@@ -1,0 +1,267 @@
+//! Every server in a home, folded from its journal and kept up to date. For readers only.
+
+use std::fs::File;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+
+use super::{Link, Operation, State};
+use crate::journal::lane::Record;
+use crate::journal::{Entry, Event, LinkState, OpId, Span, Tail};
+use crate::sys::home::{Home, ServerFolder, Tag};
+use crate::text;
+
+pub struct Survey {
+    pub home: Home,
+    /// In the order they were found, so a position stays valid.
+    pub servers: Vec<Server>,
+    /// Shows only the servers that run in this folder.
+    only_in: Option<PathBuf>,
+}
+
+pub struct Server {
+    pub folder: ServerFolder,
+    pub state: State,
+    /// Journal lines that are torn, or of a kind that this release does not know.
+    pub unreadable: Vec<Span>,
+    /// Why the journal cannot be read any further.
+    pub fault: Option<String>,
+    /// The keeper ended without closing its files.
+    pub keeper_died: bool,
+    journal: Option<Tail>,
+    /// The state before the open operations of a dead keeper were cut off.
+    as_journaled: Option<State>,
+}
+
+/// What one glance at a server should say.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Health {
+    Link(LinkState),
+    Dead,
+    Unreadable,
+}
+
+impl Health {
+    pub fn word(self) -> &'static str {
+        match self {
+            Health::Link(state) => state.word(),
+            Health::Dead => "dead",
+            Health::Unreadable => "unreadable",
+        }
+    }
+}
+
+impl Survey {
+    pub fn new(home: Home, only_in: Option<PathBuf>) -> Survey {
+        Survey { home, servers: Vec::new(), only_in }
+    }
+
+    /// The whole home as it is now.
+    pub fn load(home: Home, only_in: Option<PathBuf>) -> Result<Survey> {
+        let mut survey = Survey::new(home, only_in);
+        survey.discover()?;
+        survey.servers.iter_mut().for_each(Server::catch_up);
+        Ok(survey)
+    }
+
+    /// Adds the servers that have appeared, without reading them yet.
+    pub fn discover(&mut self) -> Result<()> {
+        for folder in self.home.servers()? {
+            if self.servers.iter().all(|known| known.folder != folder) {
+                self.servers.push(Server::new(folder));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn only_in(&self) -> Option<&Path> {
+        self.only_in.as_deref()
+    }
+
+    /// The servers to show, with their positions.
+    pub fn shown(&self) -> impl Iterator<Item = (usize, &Server)> {
+        self.servers.iter().enumerate().filter(|(_, server)| {
+            let definition = &server.state.definition;
+            (!definition.name.is_empty() || server.fault.is_some())
+                && self.only_in().is_none_or(|folder| folder == Path::new(&definition.cwd))
+        })
+    }
+
+    pub fn server(&self, tag: Tag) -> Option<&Server> {
+        self.servers.iter().find(|server| server.folder.tag == tag)
+    }
+
+    pub fn operation(&self, id: OpId) -> Option<(&Server, &Operation)> {
+        let server = self.server(id.tag)?;
+        Some((server, server.state.operation(id.number)?))
+    }
+
+    /// The shortest way to type this server: its name, or `name@project` where several share it.
+    pub fn label(&self, server: &Server) -> String {
+        let own = &server.state.definition;
+        let elsewhere = |(_, other): (usize, &Server)| {
+            other.state.definition.name == own.name && other.state.definition.cwd != own.cwd
+        };
+        match self.shown().any(elsewhere) {
+            true => format!("{}@{}", own.name, own.project()),
+            false => server.name().to_owned(),
+        }
+    }
+
+    /// The servers that `NAME`, `NAME@PROJECT` or `NAME@/FOLDER` means. Several are one server
+    /// whose command has changed. A running one is meant rather than a stopped namesake.
+    pub fn resolve(&self, typed: &str) -> Result<Vec<&Server>> {
+        let mut found: Vec<_> =
+            self.shown().map(|(_, server)| server).filter(|s| s.answers_to(typed)).collect();
+        if found.iter().any(|server| server.folder.has_keeper()) {
+            found.retain(|server| server.folder.has_keeper());
+        }
+        let Some(first) = found.first().map(|server| &server.state.definition) else {
+            let names = self.shown().map(|(_, server)| server.name());
+            match text::nearest(typed, names) {
+                Some(nearest) => bail!("no server is named {typed:?}; did you mean {nearest:?}?"),
+                None => bail!("no server has run in {} yet", self.home.root().display()),
+            }
+        };
+        let definitions = || found.iter().map(|server| &server.state.definition);
+        if definitions().any(|other| other.cwd != first.cwd) {
+            let project_tells = definitions().any(|other| other.project() != first.project());
+            let choices: Vec<_> = definitions()
+                .map(|d| format!("{}@{}", d.name, if project_tells { d.project() } else { &d.cwd }))
+                .collect();
+            bail!("{typed:?} runs in several projects; choose one of {}", choices.join(", "));
+        }
+        Ok(found)
+    }
+}
+
+impl Server {
+    pub fn new(folder: ServerFolder) -> Server {
+        Server {
+            folder,
+            state: State::default(),
+            unreadable: Vec::new(),
+            fault: None,
+            keeper_died: false,
+            journal: None,
+            as_journaled: None,
+        }
+    }
+
+    /// The server that an operation belongs to, read whole.
+    pub fn of(home: &Home, id: OpId) -> Result<Server> {
+        let folder = home.servers()?.into_iter().find(|folder| folder.tag == id.tag);
+        let mut server = folder.map(Server::new);
+        server.iter_mut().for_each(Server::catch_up);
+        if let Some(fault) = server.as_ref().and_then(|server| server.fault.as_ref()) {
+            bail!("{fault}");
+        }
+        server
+            .filter(|server| server.state.operation(id.number).is_some())
+            .with_context(|| format!("there is no operation {id}; `lanewatch ops` lists them"))
+    }
+
+    /// For an id that [`Server::of`] has found.
+    pub fn operation(&self, id: OpId) -> &Operation {
+        self.state.operation(id.number).expect("a reader's state forgets nothing")
+    }
+
+    pub fn catch_up(&mut self) {
+        while self.advance() {}
+    }
+
+    /// Folds a bounded piece of the journal, and says whether anything changed.
+    pub fn advance(&mut self) -> bool {
+        if self.fault.is_some() {
+            return false;
+        }
+        // Asked first: a keeper that stops after this has said so in what is read next.
+        let vanished = self.state.keeper.is_some() && !self.folder.has_keeper();
+        match self.read() {
+            Ok(false) if vanished && !self.keeper_died => self.cut_off(),
+            Ok(changed) => return changed,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return false,
+            Err(error) => self.fault = Some(format!("{}: {error}", self.folder.path.display())),
+        }
+        true
+    }
+
+    fn read(&mut self) -> io::Result<bool> {
+        let journal = match &mut self.journal {
+            Some(journal) => journal,
+            None => self.journal.insert(Tail::open(&self.folder.journal(), 0)?),
+        };
+        journal.advance(|line| {
+            if let Some(state) = self.as_journaled.take() {
+                (self.state, self.keeper_died) = (state, false);
+            }
+            self.unreadable.pop_if(|torn| torn.offset() == line.span.offset());
+            match serde_json::from_slice(line.bytes) {
+                Ok(entry) => self.state.apply(&entry),
+                Err(_) => self.unreadable.push(line.span),
+            }
+        })
+    }
+
+    /// Shows what the next keeper will find: nobody is running the open operations.
+    fn cut_off(&mut self) {
+        self.keeper_died = true;
+        self.as_journaled = Some(self.state.clone());
+        self.unreadable.extend(self.journal.as_ref().and_then(Tail::unfinished).map(|l| l.span));
+        let events: Vec<Event> = self.state.after_keeper_death();
+        for event in events {
+            self.state.apply(&Entry { at: self.state.last_event, event });
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        match self.state.definition.name.as_str() {
+            "" => self.folder.path.file_name().and_then(|name| name.to_str()).unwrap_or_default(),
+            name => name,
+        }
+    }
+
+    pub fn answers_to(&self, typed: &str) -> bool {
+        let definition = &self.state.definition;
+        match typed.strip_prefix(&definition.name) {
+            Some("") => true,
+            Some(rest) => rest
+                .strip_prefix('@')
+                .is_some_and(|place| place == definition.project() || place == definition.cwd),
+            None => false,
+        }
+    }
+
+    pub fn id(&self, op: &Operation) -> OpId {
+        OpId { tag: self.folder.tag, number: op.number }
+    }
+
+    /// The worst of the links that have a client or a process, or else the last there was.
+    pub fn telling_link(&self) -> Option<&Link> {
+        let attached = self.state.clients.values().filter(|client| client.detached.is_none());
+        let with_client = attached.filter_map(|client| self.state.links.get(&client.link));
+        let with_process = self.state.links.values().filter(|link| link.process.is_some());
+        let worst = with_client.chain(with_process).max_by_key(|link| link.state);
+        worst.or_else(|| self.state.links.values().next_back())
+    }
+
+    pub fn health(&self) -> Health {
+        match self.telling_link() {
+            _ if self.fault.is_some() => Health::Unreadable,
+            _ if self.keeper_died => Health::Dead,
+            link => Health::Link(link.map_or(LinkState::Stopped, |link| link.state)),
+        }
+    }
+
+    /// Newest first.
+    pub fn needing_person(&self) -> impl Iterator<Item = &Operation> {
+        self.state.inviting_retry().filter(|op| op.needs_person())
+    }
+
+    /// One of an operation's messages, as stored.
+    pub fn payload(&self, op: &Operation, span: Span) -> Result<String> {
+        let line = span.read(&File::open(self.folder.lane())?)?;
+        Ok(Record::parse_for(op.number, &line)?.content().to_owned())
+    }
+}

@@ -1,0 +1,217 @@
+//! Where things are in the home.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use super::files;
+
+/// The version of every file that lanewatch writes.
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug)]
+pub struct Home {
+    root: PathBuf,
+}
+
+impl Home {
+    /// The chosen folder, or `~/.lanewatch`. Nothing is created.
+    pub fn locate(chosen: Option<PathBuf>) -> Result<Home> {
+        let root = chosen
+            .or_else(|| Some(std::env::home_dir()?.join(".lanewatch")))
+            .context("there is no home directory; set HOME or pass --home")?;
+        Ok(Home { root: std::path::absolute(root)? })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn config(&self) -> PathBuf {
+        self.root.join("config.toml")
+    }
+
+    /// Every server's folder, oldest first.
+    pub fn servers(&self) -> Result<Vec<ServerFolder>> {
+        let path = self.root.join("servers");
+        let entries = match fs::read_dir(&path) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+            entries => entries.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let mut folders: Vec<_> =
+            entries.flatten().filter_map(|entry| ServerFolder::at(entry.path())).collect();
+        folders.sort_by_key(|folder| folder.tag);
+        Ok(folders)
+    }
+
+    /// The folder of the server with this name and definition, made on first use.
+    pub fn claim(&self, name: &str, definition: &[&[u8]]) -> Result<ServerFolder> {
+        self.claim_under_lock(name, definition).map_err(|cause| {
+            anyhow!(
+                "cannot write to the home {}: {cause:#}. Make it writable, or choose another \
+                 with --home or LANEWATCH_HOME",
+                self.root.display()
+            )
+        })
+    }
+
+    fn claim_under_lock(&self, name: &str, definition: &[&[u8]]) -> Result<ServerFolder> {
+        files::create_folder(&self.root.join("servers"))?;
+        let lock = files::open_log(&self.root.join("lock"))?;
+        lock.lock()?;
+        if !self.salt_file().exists() {
+            let mut random = [0; 16];
+            getrandom::fill(&mut random).map_err(|error| anyhow!("no random numbers: {error}"))?;
+            let file = SaltFile { format: FORMAT, salt: Salt(hex(&random)) };
+            files::replace(&self.salt_file(), &serde_json::to_vec(&file)?)?;
+            File::open(self.salt_file())?.sync_all()?;
+        }
+        let suffix = format!("-{}", self.salt()?.fingerprint(definition.iter().copied()));
+        let folders = self.servers()?;
+        let known = folders.iter().find(|folder| folder.path.to_string_lossy().ends_with(&suffix));
+        if let Some(folder) = known {
+            return Ok(folder.clone());
+        }
+        let tag = Tag(folders.last().map_or(1, |newest| newest.tag.0 + 1));
+        let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+        let path = self.root.join("servers").join(format!("{tag}-{slug}{suffix}"));
+        files::create_folder(&path)?;
+        Ok(ServerFolder { tag, path })
+    }
+
+    pub fn salt(&self) -> Result<Salt> {
+        let path = self.salt_file();
+        let read = || anyhow::Ok(serde_json::from_slice::<SaltFile>(&fs::read(&path)?)?.salt);
+        read()
+            .with_context(|| format!("cannot read {}; delete it to get a new one", path.display()))
+    }
+
+    fn salt_file(&self) -> PathBuf {
+        self.root.join("salt.json")
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct SaltFile {
+    format: u32,
+    salt: Salt,
+}
+
+/// Makes fingerprints that mean nothing outside this home.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Salt(String);
+
+impl Salt {
+    /// Sixteen hex digits that depend on every part, and on where each part ends.
+    pub fn fingerprint<'a>(&self, parts: impl IntoIterator<Item = &'a [u8]>) -> String {
+        let mut hasher = Sha256::new_with_prefix(&self.0);
+        for part in parts {
+            hasher.update((part.len() as u64).to_le_bytes());
+            hasher.update(part);
+        }
+        hex(&hasher.finalize()[..8])
+    }
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// The letters that begin a server's operation ids: `a` to `z`, then `aa` and so on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Tag(u32);
+
+impl Tag {
+    pub fn parse(letters: &str) -> Option<Tag> {
+        let valid =
+            matches!(letters.len(), 1..=6) && letters.bytes().all(|b| b.is_ascii_lowercase());
+        valid.then(|| Tag(letters.bytes().fold(0, |sum, b| sum * 26 + u32::from(b - b'a') + 1)))
+    }
+}
+
+impl fmt::Display for Tag {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (earlier, last) = ((self.0 - 1) / 26, (self.0 - 1) % 26);
+        if earlier > 0 {
+            Tag(earlier).fmt(out)?;
+        }
+        write!(out, "{}", char::from(b'a' + last as u8))
+    }
+}
+
+/// The files of one server definition: `servers/<tag>-<name>-<fingerprint>`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServerFolder {
+    pub tag: Tag,
+    pub path: PathBuf,
+}
+
+impl ServerFolder {
+    pub fn at(path: PathBuf) -> Option<ServerFolder> {
+        let tag = Tag::parse(path.file_name()?.to_str()?.split_once('-')?.0)?;
+        Some(ServerFolder { tag, path })
+    }
+
+    pub fn home(&self) -> Home {
+        Home { root: self.path.ancestors().nth(2).unwrap_or(&self.path).to_owned() }
+    }
+
+    pub fn lane(&self) -> PathBuf {
+        self.path.join("lane.jsonl")
+    }
+
+    pub fn journal(&self) -> PathBuf {
+        self.path.join("journal.jsonl")
+    }
+
+    pub fn checkpoint(&self) -> PathBuf {
+        self.path.join("checkpoint.json")
+    }
+
+    pub fn socket(&self) -> PathBuf {
+        self.path.join("socket")
+    }
+
+    /// Takes the keeper's lock, which lasts as long as the file is open, unless another has it.
+    pub fn try_lock(&self) -> io::Result<Option<File>> {
+        let file = files::open_log(&self.path.join("lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(TryLockError::WouldBlock) => Ok(None),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub fn has_keeper(&self) -> bool {
+        File::open(self.path.join("lock"))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tags_count_like_spreadsheet_columns() {
+        for (number, letters) in [(1, "a"), (26, "z"), (27, "aa"), (703, "aaa")] {
+            assert_eq!(Tag(number).to_string(), letters);
+            assert_eq!(Tag::parse(letters), Some(Tag(number)));
+        }
+    }
+
+    #[test]
+    fn a_definition_keeps_its_folder_and_another_gets_the_next_tag() {
+        let root = tempfile::tempdir().unwrap();
+        let home = Home::locate(Some(root.path().into())).unwrap();
+        let first = home.claim("../files", &[b"ab", b"c"]).unwrap();
+        let second = home.claim("../files", &[b"a", b"bc"]).unwrap();
+        assert_eq!((first.tag, second.tag), (Tag(1), Tag(2)));
+        assert_eq!(home.claim("../files", &[b"ab", b"c"]).unwrap(), first);
+        assert_eq!(first.home().root(), root.path());
+    }
+}

@@ -1,0 +1,8 @@
+//! The clock, the home, sockets and processes: every Unix-only call.
+
+pub mod clock;
+pub mod files;
+pub mod home;
+pub mod process;
+pub mod socket;
+pub mod stdio;

@@ -1,0 +1,144 @@
+//! Starting processes apart from the agent, and ending their groups.
+
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::process::{Child, Command, ExitStatus};
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use serde::{Deserialize, Serialize};
+
+/// How long a group has between TERM and KILL.
+const TERM_GRACE: Duration = Duration::from_secs(2);
+
+/// A process that leads its own group. A pid alone may since have gone to another program.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Leader {
+    pub pid: u32,
+    /// When it started, in a form that is only good for comparing.
+    pub started: String,
+}
+
+impl Leader {
+    pub fn identify(pid: u32) -> Leader {
+        Leader { pid, started: start_time(pid).unwrap_or_default() }
+    }
+
+    pub fn is_running(&self) -> bool {
+        start_time(self.pid).is_some_and(|started| started == self.started)
+    }
+
+    /// Sends the group TERM, and KILL if it outlasts the grace. Blocks until then.
+    ///
+    /// For a leader that was ours a moment ago: a group's id is not reused while it has members.
+    /// Check [`Leader::is_running`] first for one that was read from a file.
+    pub fn end_group(&self) {
+        let group = i32::try_from(self.pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw);
+        let Some(group) = group else { return };
+        if kill_process_group(group, Signal::TERM).is_err() {
+            return;
+        }
+        let deadline = Instant::now() + TERM_GRACE;
+        while test_kill_process_group(group).is_ok() {
+            if Instant::now() >= deadline {
+                let _ = kill_process_group(group, Signal::KILL);
+                return;
+            }
+            thread::sleep(Duration::from_millis(5));
+        }
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn start_time(pid: u32) -> Option<String> {
+    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+    // The 22nd field. The second is the program's name, which may hold anything.
+    let stat = String::from_utf8_lossy(&stat);
+    let ticks_since_boot = stat.rsplit_once(") ")?.1.split(' ').nth(19)?;
+    let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").ok()?;
+    Some(format!("{}+{ticks_since_boot}", boot.get(..8)?))
+}
+
+#[cfg(not(target_os = "linux"))]
+fn start_time(pid: u32) -> Option<String> {
+    let mut ps = Command::new("/bin/ps");
+    ps.env_clear().env("TZ", "UTC").args(["-o", "lstart=", "-p", &pid.to_string()]);
+    let output = ps.output().ok().filter(|output| output.status.success())?;
+    Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
+}
+
+/// Makes the command lead a new process group, under the name that the user gave it.
+pub fn lead_new_group(command: &mut Command, name: &std::ffi::OsStr) {
+    command.process_group(0).arg0(name);
+}
+
+/// Starts a program in its own session, as nobody's child and with no descriptor of ours but
+/// its three standard streams, so that it survives an agent that ends a group or a process tree.
+/// The returned child is the go-between, which has exited; its pipes lead to the program.
+#[allow(unsafe_code)]
+pub fn spawn_detached(command: &mut Command) -> io::Result<Child> {
+    let inherited: Vec<i32> = fs::read_dir("/dev/fd")?
+        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+        .filter(|descriptor| *descriptor > 2)
+        .collect();
+    // SAFETY: the closure allocates nothing, and makes only async-signal-safe calls.
+    unsafe {
+        command.pre_exec(move || {
+            match libc::fork() {
+                -1 => return Err(io::Error::last_os_error()),
+                0 => libc::setsid(),
+                _ => libc::_exit(0),
+            };
+            for descriptor in &inherited {
+                libc::fcntl(*descriptor, libc::F_SETFD, libc::FD_CLOEXEC);
+            }
+            Ok(())
+        });
+    }
+    let mut go_between = command.spawn()?;
+    go_between.wait()?;
+    Ok(go_between)
+}
+
+/// Makes a write past `ulimit -f` fail like one to a full disk, instead of killing this process.
+pub fn survive_file_size_limit() -> io::Result<()> {
+    static UNREAD: AtomicBool = AtomicBool::new(false);
+    signal_hook::flag::register(libc::SIGXFSZ, &UNREAD).map(drop)
+}
+
+/// How a process ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl Exit {
+    /// The status that a shell would report.
+    pub fn status(self) -> u8 {
+        match self {
+            Exit::Code(code) => code as u8,
+            Exit::Signal(signal) => (128 + signal) as u8,
+        }
+    }
+}
+
+impl From<ExitStatus> for Exit {
+    fn from(status: ExitStatus) -> Exit {
+        status.signal().map_or(Exit::Code(status.code().unwrap_or(1)), Exit::Signal)
+    }
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Exit::Code(code) => write!(out, "exit {code}"),
+            Exit::Signal(signal) => match signal_hook::low_level::signal_name(signal) {
+                Some(name) => write!(out, "killed by {name}"),
+                None => write!(out, "killed by signal {signal}"),
+            },
+        }
+    }
+}

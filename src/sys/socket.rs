@@ -1,0 +1,40 @@
+//! Unix sockets at paths of any length.
+
+use std::os::unix::fs::{PermissionsExt, symlink};
+pub use std::os::unix::net::{UnixListener as Listener, UnixStream as Stream};
+use std::path::Path;
+use std::{fs, io};
+
+/// A socket address holds 104 bytes on macOS and 108 on Linux.
+const LONGEST_ADDRESS: usize = 100;
+
+/// Listens at `path`, replacing a dead keeper's socket. The caller holds the keeper's lock.
+pub fn listen(path: &Path) -> io::Result<Listener> {
+    let _ = fs::remove_file(path);
+    let listener = with_short_address(path, |address| Listener::bind(address))?;
+    fs::set_permissions(path, fs::Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+pub fn connect(path: &Path) -> io::Result<Stream> {
+    with_short_address(path, |address| Stream::connect(address))
+}
+
+pub fn peer_is_owner(stream: &tokio::net::UnixStream) -> bool {
+    stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
+}
+
+/// Reaches a long path through a symbolic link that exists only during the call.
+fn with_short_address<T>(path: &Path, call: impl Fn(&Path) -> io::Result<T>) -> io::Result<T> {
+    match (path.parent(), path.file_name()) {
+        (Some(folder), Some(name)) if path.as_os_str().len() > LONGEST_ADDRESS => {
+            // Not TMPDIR, which can be long too.
+            let private = fs::Permissions::from_mode(0o700);
+            let detour = tempfile::Builder::new().permissions(private).tempdir_in("/tmp")?;
+            let link = detour.path().join("to");
+            symlink(folder, &link)?;
+            call(&link.join(name))
+        }
+        _ => call(path),
+    }
+}

@@ -1,0 +1,23 @@
+//! This process's standard streams, below the standard library's buffers.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+
+use rustix::event::{PollFd, PollFlags, poll};
+
+pub fn unbuffered(stream: impl AsFd) -> io::Result<File> {
+    Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+/// Blocks until nobody reads the other end, and says whether that could be watched for.
+pub fn wait_for_hang_up(stream: impl AsFd) -> bool {
+    let mut watched = [PollFd::new(&stream, PollFlags::empty())];
+    rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok()
+        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
+/// Points stderr at `/dev/null`, which ends the stream for whoever was reading it.
+pub fn release_stderr() -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stderr(File::options().write(true).open("/dev/null")?)?)
+}

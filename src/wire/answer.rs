@@ -1,0 +1,86 @@
+//! The messages that lanewatch writes itself, and the notices that it adds to a server's.
+
+use super::json::{self, Object, quote};
+use super::mcp::{CANCELLED, Era};
+
+pub const PARSE_ERROR: i32 = -32700;
+pub const INVALID_REQUEST: i32 = -32600;
+pub const METHOD_NOT_FOUND: i32 = -32601;
+/// Outside the range that JSON-RPC and MCP reserve.
+pub const PROXY_ERROR: i32 = -31000;
+
+/// The `_meta` key that marks a result as coming from a receipt.
+const REPLAYED: &str = "dev.lanewatch/replayed";
+
+pub fn error(id: &str, code: i32, message: &str) -> String {
+    let message = quote(message);
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{message}}}}}"#)
+}
+
+/// An error that the model gets to read, which a JSON-RPC error often is not.
+pub fn tool_error(id: &str, era: Era, text: &str) -> String {
+    let block = text_block(text);
+    let result_type = if era == Era::Stateless { r#","resultType":"complete""# } else { "" };
+    format!(
+        r#"{{"jsonrpc":"2.0","id":{id},"result":{{"content":[{block}],"isError":true{result_type}}}}}"#
+    )
+}
+
+pub fn request(id: u64, method: &str, params: &Object<'_>) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#)
+}
+
+pub fn notification(method: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","method":"{method}"}}"#)
+}
+
+pub fn cancellation(id: u64, reason: &str) -> String {
+    let params = format!(r#"{{"requestId":{id},"reason":{}}}"#, quote(reason));
+    format!(r#"{{"jsonrpc":"2.0","method":"{CANCELLED}","params":{params}}}"#)
+}
+
+/// A stored response as the answer to request `id`, with a mark for programs and a notice for
+/// the model. `structuredContent` is left alone, so no `outputSchema` can break.
+pub fn replay(receipt: &str, id: &str, era: Era, mark: &str, notice: &str) -> Option<String> {
+    let response = Object::parse(receipt)?;
+    let (member, body) = match response.get("error").and_then(Object::parse) {
+        Some(mut error) => {
+            let message = error.string("message").unwrap_or_default();
+            error.set("message", quote(&format!("{message}\n\n{notice}")));
+            ("error", error.to_string())
+        }
+        None => {
+            let mut result = Object::parse(response.get("result")?)?;
+            append_text(&mut result, notice);
+            let mut meta = result.get("_meta").and_then(Object::parse).unwrap_or_default();
+            meta.set(REPLAYED, mark);
+            result.set("_meta", meta.to_string());
+            if era == Era::Stateless && result.get("resultType").is_none() {
+                result.set("resultType", r#""complete""#);
+            }
+            ("result", result.to_string())
+        }
+    };
+    Some(format!(r#"{{"jsonrpc":"2.0","id":{id},"{member}":{body}}}"#))
+}
+
+/// A tool's response with one more text block, if it has content to add to.
+pub fn with_notice(response: &str, notice: &str) -> Option<String> {
+    let old = json::find(response, &["result"])?;
+    let mut result = Object::parse(old)?;
+    append_text(&mut result, notice)?;
+    Some(json::splice(response, &mut [(old, &result.to_string())]))
+}
+
+/// At the end, so that a program which reads the first block still finds the tool's own.
+fn append_text(result: &mut Object<'_>, text: &str) -> Option<()> {
+    let block = text_block(text);
+    let mut blocks = json::items(result.get("content")?)?;
+    blocks.push(&block);
+    result.set("content", format!("[{}]", blocks.join(",")));
+    Some(())
+}
+
+fn text_block(text: &str) -> String {
+    format!(r#"{{"type":"text","text":{}}}"#, quote(text))
+}

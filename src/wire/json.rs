@@ -1,0 +1,211 @@
+//! Reading and editing JSON one level at a time, with everything below left as it was written.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+/// An object's members in their order, each value as JSON text.
+#[derive(Clone, Debug, Default)]
+pub struct Object<'a>(pub Vec<(String, Cow<'a, str>)>);
+
+impl<'a> Object<'a> {
+    pub fn parse(json: &'a str) -> Option<Object<'a>> {
+        serde_json::from_str(json).ok()
+    }
+
+    /// The object that a path of keys leads to.
+    pub fn at(json: &'a str, path: &[&str]) -> Option<Object<'a>> {
+        Object::parse(find(json, path)?)
+    }
+
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().rfind(|(name, _)| name == key).map(|(_, value)| &**value)
+    }
+
+    pub fn string(&self, key: &str) -> Option<String> {
+        string(self.get(key)?)
+    }
+
+    pub fn set(&mut self, key: &str, json: impl Into<Cow<'a, str>>) {
+        match self.0.iter_mut().rfind(|(name, _)| name == key) {
+            Some((_, value)) => *value = json.into(),
+            None => self.0.push((key.to_owned(), json.into())),
+        }
+    }
+
+    pub fn remove(&mut self, key: &str) {
+        self.0.retain(|(name, _)| name != key);
+    }
+}
+
+impl fmt::Display for Object<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str("{")?;
+        for (index, (key, value)) in self.0.iter().enumerate() {
+            write!(out, "{}{}:{value}", if index == 0 { "" } else { "," }, quote(key))?;
+        }
+        out.write_str("}")
+    }
+}
+
+impl<'de> Deserialize<'de> for Object<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Members;
+
+        impl<'de> Visitor<'de> for Members {
+            type Value = Object<'de>;
+
+            fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+                out.write_str("a JSON object")
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut members = Vec::new();
+                while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
+                    members.push((key, value.get().into()));
+                }
+                Ok(Object(members))
+            }
+        }
+
+        deserializer.deserialize_map(Members)
+    }
+}
+
+/// The value that a path of keys leads to, as a slice of `json`.
+pub fn find<'a>(json: &'a str, path: &[&str]) -> Option<&'a str> {
+    path.iter().try_fold(json, |json, key| {
+        match Object::parse(json)?.0.into_iter().rfind(|(name, _)| name == key)?.1 {
+            Cow::Borrowed(value) => Some(value),
+            Cow::Owned(_) => None,
+        }
+    })
+}
+
+/// An array's items, each as JSON text.
+pub fn items(json: &str) -> Option<Vec<&str>> {
+    let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
+    Some(items.into_iter().map(RawValue::get).collect())
+}
+
+pub fn string(json: &str) -> Option<String> {
+    serde_json::from_str(json).ok()
+}
+
+pub fn quote(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+/// `whole` with some of its own slices replaced. The slices must not overlap.
+pub fn splice(whole: &str, edits: &mut [(&str, &str)]) -> String {
+    edits.sort_unstable_by_key(|(old, _)| old.as_ptr());
+    let mut spliced = String::with_capacity(whole.len() + 32);
+    let mut copied = 0;
+    for (old, new) in edits {
+        let start = old.as_ptr().addr() - whole.as_ptr().addr();
+        spliced.push_str(&whole[copied..start]);
+        spliced.push_str(new);
+        copied = start + old.len();
+    }
+    spliced.push_str(&whole[copied..]);
+    spliced
+}
+
+/// Valid JSON, indented for reading. Past 32 levels the indent stops growing.
+pub fn pretty(json: &str) -> String {
+    let mut out = String::with_capacity(json.len() * 2);
+    let mut depth = 0_usize;
+    let mut just_opened = false;
+    let new_line = |out: &mut String, depth: usize| {
+        out.push('\n');
+        out.extend(std::iter::repeat_n("  ", depth.min(32)));
+    };
+    for token in tokens(json) {
+        let closes = matches!(token, "}" | "]");
+        depth = depth.saturating_sub(usize::from(closes));
+        if closes != just_opened {
+            new_line(&mut out, depth);
+        }
+        out.push_str(token);
+        just_opened = matches!(token, "{" | "[");
+        depth += usize::from(just_opened);
+        match token {
+            "," => new_line(&mut out, depth),
+            ":" => out.push(' '),
+            _ => {}
+        }
+    }
+    out
+}
+
+/// A tool's arguments as a person typed them, checked and put on one line.
+pub fn arguments(typed: &str) -> anyhow::Result<String> {
+    let typed = typed.trim_start_matches('\u{feff}');
+    match serde_json::from_str::<Object<'_>>(typed) {
+        Ok(_) => Ok(compact(typed)),
+        Err(error) => anyhow::bail!("the arguments must be a JSON object: {error}"),
+    }
+}
+
+/// Valid JSON on one line.
+pub fn compact(json: &str) -> String {
+    tokens(json).collect()
+}
+
+/// The strings, punctuation, numbers and words of valid JSON.
+pub fn tokens(json: &str) -> impl Iterator<Item = &str> {
+    let mut rest = json;
+    std::iter::from_fn(move || {
+        rest = rest.trim_ascii_start();
+        let bytes = rest.as_bytes();
+        let length = match bytes.first()? {
+            b'{' | b'}' | b'[' | b']' | b',' | b':' => 1,
+            b'"' => {
+                let mut at = 1;
+                loop {
+                    match bytes.get(at..).and_then(|tail| memchr::memchr2(b'"', b'\\', tail)) {
+                        Some(found) if bytes[at + found] == b'\\' => at += found + 2,
+                        Some(found) => break at + found + 1,
+                        None => break bytes.len(),
+                    }
+                }
+            }
+            _ => rest.find([',', '}', ']', ' ', '\t', '\r', '\n']).unwrap_or(rest.len()),
+        };
+        let (token, after) = rest.split_at(length);
+        rest = after;
+        Some(token)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn editing_a_member_leaves_the_others_as_written() {
+        let mut object = Object::parse(r#"{"z": 9007199254740993, "a": {"k" : 1.50}}"#).unwrap();
+        object.set("new", "true");
+        assert_eq!(object.to_string(), r#"{"z":9007199254740993,"a":{"k" : 1.50},"new":true}"#);
+    }
+
+    #[test]
+    fn splicing_takes_edits_in_any_order() {
+        let whole = r#"{"a":{"b":1},"id":"x"}"#;
+        let (id, b) = (find(whole, &["id"]).unwrap(), find(whole, &["a", "b"]).unwrap());
+        assert_eq!(splice(whole, &mut [(id, "7"), (b, "22")]), r#"{"a":{"b":22},"id":7}"#);
+    }
+
+    #[test]
+    fn pretty_and_compact_change_only_white_space() {
+        let json = r#"{"a":[1e400,{}],"b\"":"x, {y} \\","c":[]}"#;
+        let indented = pretty(json);
+        assert_eq!(
+            indented,
+            "{\n  \"a\": [\n    1e400,\n    {}\n  ],\n  \"b\\\"\": \"x, {y} \\\\\",\n  \"c\": []\n}"
+        );
+        assert_eq!(compact(&indented), json);
+    }
+}

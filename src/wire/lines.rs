@@ -1,0 +1,159 @@
+//! Cutting a byte stream into lines, in bounded memory.
+
+use std::fmt;
+
+use super::json;
+use super::message::{Malformed, Message};
+use super::outline::Outline;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Line<'a> {
+    /// Without its line feed.
+    Whole(&'a [u8]),
+    /// Past the limit. Only its size and [`Outline`] were kept.
+    Oversized { size: u64, outline: String },
+}
+
+/// A line that is not a message, and what can still be told about it.
+#[derive(Debug)]
+pub struct Damage<'a> {
+    pub fault: Malformed,
+    pub outline: String,
+    bytes: Option<&'a [u8]>,
+}
+
+impl<'a> Line<'a> {
+    /// Without white space around it, or the byte-order mark that .NET programs begin with.
+    fn text(&self) -> Result<&'a str, Malformed> {
+        match *self {
+            Line::Whole(bytes) => match std::str::from_utf8(bytes) {
+                Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_ascii()),
+                Err(_) => Err(Malformed::NotUtf8),
+            },
+            Line::Oversized { size, .. } => Err(Malformed::Oversized(size)),
+        }
+    }
+
+    pub fn is_blank(&self) -> bool {
+        matches!(self, Line::Whole(bytes) if bytes.trim_ascii().is_empty())
+    }
+
+    /// The members of a JSON-RPC batch, if this is one.
+    pub fn batch(&self) -> Option<Vec<Line<'a>>> {
+        let is_array = matches!(self, Line::Whole(bytes) if bytes.trim_ascii().starts_with(b"["));
+        let members = json::items(is_array.then(|| self.text())?.ok()?)?;
+        let members: Vec<_> =
+            members.into_iter().map(|text| Line::Whole(text.as_bytes())).collect();
+        (!members.is_empty()).then_some(members)
+    }
+
+    pub fn message(&self) -> Result<Message<'a>, Damage<'a>> {
+        self.text().and_then(Message::parse).map_err(|fault| match *self {
+            Line::Whole(bytes) => Damage { fault, outline: Outline::of(bytes), bytes: Some(bytes) },
+            Line::Oversized { ref outline, .. } => {
+                Damage { fault, outline: outline.clone(), bytes: None }
+            }
+        })
+    }
+}
+
+impl Damage<'_> {
+    /// What to record: the line, or the outline of one that was too large to keep.
+    pub fn evidence(&self) -> &[u8] {
+        self.bytes.unwrap_or(self.outline.as_bytes())
+    }
+}
+
+impl fmt::Display for Damage<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.fault {
+            Malformed::NotUtf8 => out.write_str("not valid UTF-8"),
+            Malformed::NotJson => out.write_str("not valid JSON"),
+            Malformed::NotJsonRpc => out.write_str("not a JSON-RPC 2.0 message"),
+            Malformed::Oversized(size) => {
+                write!(out, "{}, more than the setting max_message allows", crate::text::size(size))
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Splitter {
+    limit: usize,
+    partial: Vec<u8>,
+    overflow: Option<(u64, Outline)>,
+}
+
+impl Splitter {
+    pub fn new(limit: usize) -> Splitter {
+        Splitter { limit, partial: Vec::new(), overflow: None }
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8], mut each: impl FnMut(Line<'_>)) {
+        while let Some(end) = memchr::memchr(b'\n', bytes) {
+            if self.is_between_lines() && end <= self.limit {
+                each(Line::Whole(&bytes[..end]));
+            } else {
+                self.hold(&bytes[..end]);
+                self.finish(&mut each);
+            }
+            bytes = &bytes[end + 1..];
+        }
+        self.hold(bytes);
+    }
+
+    /// Gives out a last line that has no line feed.
+    pub fn finish(&mut self, mut each: impl FnMut(Line<'_>)) {
+        if let Some((size, outline)) = self.overflow.take() {
+            each(Line::Oversized { size, outline: outline.finish() });
+        } else if !self.partial.is_empty() {
+            each(Line::Whole(&std::mem::take(&mut self.partial)));
+        }
+    }
+
+    fn is_between_lines(&self) -> bool {
+        self.partial.is_empty() && self.overflow.is_none()
+    }
+
+    fn hold(&mut self, bytes: &[u8]) {
+        if self.overflow.is_none() && self.partial.len() + bytes.len() <= self.limit {
+            return self.partial.extend_from_slice(bytes);
+        }
+        let (size, outline) = self.overflow.get_or_insert_default();
+        for part in [&std::mem::take(&mut self.partial), bytes] {
+            *size += part.len() as u64;
+            outline.feed(part);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..Default::default() })]
+
+        #[test]
+        fn lines_do_not_depend_on_how_the_stream_is_cut(text in "[ab\n]{0,60}", cut in 1..20_usize) {
+            let mut seen = Vec::new();
+            let mut note = |line: Line<'_>| seen.push(match line {
+                Line::Whole(bytes) => Ok(bytes.to_vec()),
+                Line::Oversized { size, .. } => Err(size as usize),
+            });
+            let mut splitter = Splitter::new(4);
+            for chunk in text.as_bytes().chunks(cut) {
+                splitter.feed(chunk, &mut note);
+            }
+            splitter.finish(&mut note);
+            let expected: Vec<_> = text
+                .lines()
+                .map(|line| if line.len() <= 4 { Ok(line.into()) } else { Err(line.len()) })
+                .collect();
+            prop_assert_eq!(seen, expected);
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! What MCP's methods and results mean, in both eras: up to 2025-11-25, and from 2026-07-28.
+
+use serde::{Deserialize, Serialize};
+
+use super::json::{self, Object};
+use super::message::{Request, Response, decode};
+
+pub const INITIALIZE: &str = "initialize";
+pub const INITIALIZED: &str = "notifications/initialized";
+pub const DISCOVER: &str = "server/discover";
+pub const CALL_TOOL: &str = "tools/call";
+pub const LIST_TOOLS: &str = "tools/list";
+pub const LISTEN: &str = "subscriptions/listen";
+pub const CANCELLED: &str = "notifications/cancelled";
+pub const PROGRESS: &str = "notifications/progress";
+
+/// The members with which a client continues a call after `input_required`.
+pub const CONTINUATION: [&str; 2] = ["inputResponses", "requestState"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Era {
+    /// A session opens with `initialize`.
+    Handshake,
+    /// Each request names its protocol version, and each result its `resultType`.
+    Stateless,
+}
+
+/// What asking twice would do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MethodKind {
+    /// Depends on the tool.
+    Tool,
+    /// Fetches content: harmless, but perhaps slow enough to be worth a receipt.
+    Fetch,
+    /// Runs the session: harmless, and only a fresh answer is of use.
+    Housekeeping,
+    /// Not in the specification, so it may do anything.
+    Unknown,
+}
+
+pub fn kind(method: &str) -> MethodKind {
+    match method {
+        CALL_TOOL => MethodKind::Tool,
+        "resources/read" | "prompts/get" => MethodKind::Fetch,
+        INITIALIZE
+        | DISCOVER
+        | LIST_TOOLS
+        | LISTEN
+        | "ping"
+        | "logging/setLevel"
+        | "completion/complete"
+        | "prompts/list"
+        | "resources/list"
+        | "resources/templates/list"
+        | "resources/subscribe"
+        | "resources/unsubscribe"
+        | "tasks/get"
+        | "tasks/list"
+        | "tasks/result"
+        | "tasks/cancel" => MethodKind::Housekeeping,
+        _ => MethodKind::Unknown,
+    }
+}
+
+/// Whether a cancellation's reason is the wording of a client's timeout.
+pub fn says_timed_out(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    ["timed out", "timeout", "deadline exceeded"].iter().any(|words| reason.contains(words))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    Ok,
+    /// A JSON-RPC error, or a tool result with `isError`.
+    Error,
+    /// The server wants the call again, with answers to its questions.
+    InputRequired,
+    /// The work goes on in the server, under a task id.
+    Task,
+}
+
+impl Outcome {
+    pub fn word(self) -> &'static str {
+        match self {
+            Outcome::Ok => "ok",
+            Outcome::Error => "error",
+            Outcome::InputRequired => "input-required",
+            Outcome::Task => "task",
+        }
+    }
+}
+
+impl Response<'_> {
+    pub fn outcome(&self) -> Outcome {
+        let Some(result) = &self.result else { return Outcome::Error };
+        match decode::<&str>(result.result_type) {
+            Some("input_required") => Outcome::InputRequired,
+            Some("task") => Outcome::Task,
+            _ if result.task.is_some() => Outcome::Task,
+            _ if decode(result.is_error) == Some(true) => Outcome::Error,
+            _ => Outcome::Ok,
+        }
+    }
+}
+
+impl Request<'_> {
+    pub fn era(&self) -> Era {
+        if self.params.meta.protocol_version.is_some() { Era::Stateless } else { Era::Handshake }
+    }
+
+    pub fn tool(&self) -> Option<String> {
+        decode(self.params.name.filter(|_| self.method == CALL_TOOL))
+    }
+
+    pub fn conversation(&self) -> Option<String> {
+        decode(self.params.meta.codex_thread.or(self.params.meta.chatgpt_session))
+    }
+
+    /// Who the client says it is.
+    pub fn client(&self) -> Peer {
+        match self.era() {
+            Era::Stateless => Peer::new(
+                self.params.meta.client_info.map(|info| info.get()),
+                decode(self.params.meta.protocol_version),
+            ),
+            Era::Handshake => Peer::new(
+                json::find(self.line, &["params", "clientInfo"]),
+                json::find(self.line, &["params", "protocolVersion"]).and_then(json::string),
+            ),
+        }
+    }
+
+    /// The `_meta` that a request of our own needs to be accepted beside this one.
+    pub fn protocol_meta(&self) -> Option<String> {
+        let mut meta = Object::at(self.line, &["params", "_meta"])?;
+        meta.0.retain(|(key, _)| {
+            key.strip_prefix("io.modelcontextprotocol/").is_some_and(|key| {
+                matches!(key, "protocolVersion" | "clientCapabilities" | "clientInfo")
+            })
+        });
+        (!meta.0.is_empty()).then(|| meta.to_string())
+    }
+}
+
+/// A client or a server, in its own words. What it leaves out is empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Peer {
+    pub name: String,
+    pub version: String,
+    pub protocol: String,
+}
+
+impl Peer {
+    fn new(info: Option<&str>, protocol: Option<String>) -> Peer {
+        let info = info.and_then(Object::parse).unwrap_or_default();
+        Peer {
+            name: info.string("name").unwrap_or_default(),
+            version: info.string("version").unwrap_or_default(),
+            protocol: protocol.unwrap_or_default(),
+        }
+    }
+}
+
+/// The server and its capabilities' names, from its answer to `initialize` or `server/discover`.
+pub fn introduction(response: &str) -> Option<(Peer, Vec<String>)> {
+    let result = Object::at(response, &["result"])?;
+    let info = result
+        .get("serverInfo")
+        .or_else(|| json::find(result.get("_meta")?, &["io.modelcontextprotocol/serverInfo"]));
+    let protocol = result.string("protocolVersion").or_else(|| {
+        json::items(result.get("supportedVersions")?)?.into_iter().filter_map(json::string).max()
+    });
+    let capabilities = result.get("capabilities").and_then(Object::parse).unwrap_or_default();
+    Some((Peer::new(info, protocol), capabilities.0.into_iter().map(|(name, _)| name).collect()))
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tool {
+    pub name: String,
+    pub read_only: bool,
+    /// What in its definition breaks the specification. Some agents then drop every tool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fault: Option<String>,
+}
+
+/// The tools in an answer to `tools/list`, and the next page's cursor as JSON text.
+pub fn tools_page(response: &str) -> Option<(Vec<Tool>, Option<&str>)> {
+    let tool = |definition: &str| {
+        let name = json::string(json::find(definition, &["name"])?)?;
+        let fault = match json::find(definition, &["inputSchema"]).map(Object::parse) {
+            None => Some("it has no inputSchema"),
+            Some(None) => Some("its inputSchema is not an object"),
+            Some(Some(schema)) => (schema.string("type").as_deref() != Some("object"))
+                .then_some("its inputSchema does not have type \"object\""),
+        };
+        let read_only = json::find(definition, &["annotations", "readOnlyHint"]) == Some("true");
+        Some(Tool { name, read_only, fault: fault.map(str::to_owned) })
+    };
+    let result = json::find(response, &["result"])?;
+    let tools =
+        json::items(json::find(result, &["tools"])?)?.into_iter().filter_map(tool).collect();
+    Some((tools, json::find(result, &["nextCursor"]).filter(|cursor| *cursor != "null")))
+}
+
+/// What a response says, for quoting: its text blocks, its error's message, or else its JSON.
+pub fn gist(response: &str) -> String {
+    let Some(result) = json::find(response, &["result"]) else {
+        let message = json::find(response, &["error", "message"]).and_then(json::string);
+        return message.unwrap_or_default();
+    };
+    let blocks = json::find(result, &["content"]).and_then(json::items).unwrap_or_default();
+    let texts: Vec<_> = blocks
+        .into_iter()
+        .filter_map(|block| json::string(json::find(block, &["text"])?))
+        .collect();
+    if texts.is_empty() { result.to_owned() } else { texts.join("\n") }
+}

@@ -1,0 +1,12 @@
+//! JSON-RPC as it crosses a pipe, and what MCP means by it.
+//!
+//! Payloads are never decoded and encoded again. They are read in place and changed by splicing,
+//! so unknown fields, key order and big numbers survive.
+
+pub mod answer;
+pub mod fingerprint;
+pub mod json;
+pub mod lines;
+pub mod mcp;
+pub mod message;
+pub mod outline;
