@@ -91,6 +91,7 @@ Filter terms, all of which must hold:
                   in-doubt or refused; also abandoned and error
   since:10m       began within the last ten minutes
   slower:2s       took longer than two seconds
+  op:a12          that one operation
   TEXT            is in the request or the response
   -TERM           negates a term; FIELD:a,b means either
 

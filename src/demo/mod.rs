@@ -1,10 +1,92 @@
-#[derive(Clone, Copy, Debug, clap::ValueEnum)]
-pub enum Role {
-    A,
+//! `lanewatch demo`: real keepers in a temporary home, a scripted agent, and real faults.
+
+mod agent;
+mod scenes;
+mod server;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, io, thread};
+
+use anyhow::{Context, Result};
+pub use server::{Role, serve};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+
+use self::agent::Stage;
+use crate::report::status;
+use crate::rules::Order;
+use crate::state::Survey;
+use crate::sys::clock::Time;
+use crate::sys::home::Home;
+use crate::{control, inspector};
+
+const HINT: &str = "Demo, with real faults: r replays the lost call, e reruns the in-doubt one.";
+const POLL: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// Without a terminal, prints the status once both faults have happened.
+pub fn run(has_terminal: bool, read_only: bool) -> Result<()> {
+    let root = tempfile::Builder::new().prefix("lanewatch-demo-").tempdir();
+    let root = root.context("cannot make a temporary home; check TMPDIR")?;
+    let home = Home::locate(Some(root.path().join("home")))?;
+    let stage = Stage {
+        home: home.clone(),
+        project: root.path().join("shop"),
+        over: Arc::new(AtomicBool::new(false)),
+    };
+    fs::create_dir(&stage.project)?;
+    for signal in [SIGHUP, SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, stage.over.clone())?;
+    }
+
+    let outcome = thread::scope(|scope| {
+        // Also after a panic, or the scope would wait for the agents for ever.
+        let _curtain = Curtain(&stage);
+        for (role, scene) in scenes::ALL {
+            let stage = &stage;
+            scope.spawn(move || stage.play(role, scene));
+        }
+        match has_terminal {
+            true => inspector::run(Survey::new(home.clone(), None), read_only, Some(HINT)),
+            false => print_first_trouble(&stage),
+        }
+    });
+    stop_keepers(&home)?;
+    root.close()?;
+    outcome
 }
-pub fn run(_: bool, _: bool) -> anyhow::Result<()> {
-    Ok(())
+
+struct Curtain<'a>(&'a Stage);
+
+impl Drop for Curtain<'_> {
+    fn drop(&mut self) {
+        self.0.over.store(true, Ordering::Relaxed);
+    }
 }
-pub fn serve(_: Role) -> anyhow::Result<()> {
+
+fn print_first_trouble(stage: &Stage) -> Result<()> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        let survey = Survey::load(stage.home.clone(), None)?;
+        let needs = survey.servers.iter().flat_map(|server| server.needing_person()).count();
+        if needs >= 2 || Instant::now() >= deadline || stage.pause(10 * POLL).is_none() {
+            eprintln!(
+                "lanewatch: no terminal, so here is the demo's status; run it in one to act on it"
+            );
+            return Ok(status::write(&mut io::stdout(), &survey, Time::now())?);
+        }
+    }
+}
+
+fn stop_keepers(home: &Home) -> Result<()> {
+    let folders = home.servers()?;
+    for folder in folders.iter().filter(|folder| folder.has_keeper()) {
+        control::order(folder, Order::Stop)?;
+    }
+    let deadline = Instant::now() + PATIENCE;
+    while folders.iter().any(|folder| folder.has_keeper()) && Instant::now() < deadline {
+        thread::sleep(POLL);
+    }
     Ok(())
 }

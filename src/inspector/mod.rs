@@ -1,3 +1,133 @@
-pub fn run(_: crate::state::Survey, _: bool, _: Option<&'static str>) -> anyhow::Result<()> {
-    Ok(())
+//! The terminal UI. [`app::App`] holds the state and never waits; the views only read it; and
+//! this file runs the loop that feeds it and carries out its effects.
+
+mod actions;
+mod app;
+mod details;
+mod document;
+mod keymap;
+mod operations;
+mod overlay;
+mod overview;
+mod scroller;
+mod terminal;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod view;
+mod wire;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use notify::{RecursiveMode, Watcher};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+use self::app::{App, Effect, Message};
+use self::terminal::Screen;
+use crate::control;
+use crate::state::Survey;
+use crate::sys::clock::Time;
+use crate::sys::home::Home;
+
+/// The files are also checked this often, because some file systems report no appends.
+const IDLE_TICK: Duration = Duration::from_secs(1);
+/// While a timer is on the screen.
+const BUSY_TICK: Duration = Duration::from_millis(200);
+/// The least time between two looks at the files, however fast they grow.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(50);
+/// How long loading or searching goes on before the keyboard has its turn.
+const WORK_SLICE: Duration = Duration::from_millis(12);
+
+/// `hint` stands on the message line while that has nothing else to say.
+pub fn run(survey: Survey, read_only: bool, hint: Option<&'static str>) -> Result<()> {
+    let (sender, messages) = mpsc::channel();
+    let mut files = FileWatch::new(survey.home.clone(), sender.clone());
+    let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
+    let mut screen = Screen::enter()?;
+    let (on_signal, on_key) = (sender.clone(), sender.clone());
+    thread::spawn(move || signals.forever().try_for_each(|_| on_signal.send(Message::Quit)));
+    thread::spawn(move || {
+        while crossterm::event::read()
+            .is_ok_and(|event| on_key.send(Message::Terminal(event)).is_ok())
+        {}
+        on_key.send(Message::Quit)
+    });
+
+    let mut app = App::new(survey, screen.size()?, Time::now());
+    (app.read_only, app.hint) = (read_only, hint);
+    let mut refreshed = Instant::now();
+    let mut next_refresh = refreshed;
+    loop {
+        screen.draw(&app)?;
+        let first = messages.recv_timeout(next_refresh.saturating_duration_since(Instant::now()));
+        let mut effects = Vec::new();
+        for message in first.into_iter().chain(messages.try_iter()) {
+            next_refresh = next_refresh.min(match message {
+                Message::FilesChanged => refreshed + REFRESH_INTERVAL,
+                _ => Instant::now(),
+            });
+            effects.extend(app.update(message));
+        }
+        if Instant::now() >= next_refresh {
+            files.rearm();
+            let deadline = Instant::now() + WORK_SLICE;
+            effects.extend(app.refresh(Time::now(), &|| Instant::now() < deadline));
+            refreshed = Instant::now();
+            let tick = if app.shows_timer() { BUSY_TICK } else { IDLE_TICK };
+            next_refresh = refreshed + if app.is_working() { Duration::ZERO } else { tick };
+        }
+        for effect in effects {
+            match effect {
+                Effect::Quit => return Ok(()),
+                Effect::Bell => screen.ring()?,
+                Effect::Title(title) => screen.set_title(&title)?,
+                Effect::Copy(text) => screen.copy(&text)?,
+                Effect::Order(errand) => {
+                    let sender = sender.clone();
+                    thread::spawn(move || {
+                        let outcome = control::order(&errand.folder, errand.order.clone());
+                        sender.send(Message::Done(errand, outcome))
+                    });
+                }
+            }
+        }
+    }
+}
+
+/// A hint that the files have changed. Without it the inspector is only slower to notice.
+struct FileWatch {
+    home: Home,
+    watcher: Option<notify::RecommendedWatcher>,
+    watching: bool,
+    /// One message stands for every change until the next look.
+    reported: Arc<AtomicBool>,
+}
+
+impl FileWatch {
+    fn new(home: Home, sender: Sender<Message>) -> FileWatch {
+        let reported = Arc::new(AtomicBool::new(false));
+        let already = reported.clone();
+        let watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+            // Our own reads are events too.
+            if event.is_ok_and(|event| !event.kind.is_access())
+                && !already.swap(true, Ordering::Relaxed)
+            {
+                let _ = sender.send(Message::FilesChanged);
+            }
+        });
+        FileWatch { home, watcher: watcher.ok(), watching: false, reported }
+    }
+
+    fn rearm(&mut self) {
+        self.reported.store(false, Ordering::Relaxed);
+        if let Some(watcher) = self.watcher.as_mut().filter(|_| !self.watching) {
+            self.watching =
+                watcher.watch(&self.home.servers_folder(), RecursiveMode::Recursive).is_ok();
+        }
+    }
 }

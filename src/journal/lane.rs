@@ -107,6 +107,25 @@ impl<'a> Record<'a> {
         Ok(record)
     }
 
+    /// A line, or the start of one, as its fields ahead of the payload and the rest.
+    pub fn split(line: &[u8]) -> (&[u8], &[u8]) {
+        let keys: [&[u8]; 2] = [br#","message":"#, br#","text":"#];
+        let key_at =
+            |at: usize| Some((at, keys.iter().find(|key| line[at..].starts_with(key))?.len()));
+        match memchr::memchr_iter(b',', line).find_map(key_at) {
+            Some((at, key)) => (&line[..at], &line[at + key..]),
+            None => (&[], line),
+        }
+    }
+
+    /// The record without its payload, which costs the same for a line of any size.
+    pub fn parse_head(line: &[u8]) -> Option<Record<'static>> {
+        let json = [Record::split(line).0, b"}"].concat();
+        let Record { at, from, to, link, op, withheld, .. } = serde_json::from_slice(&json).ok()?;
+        let withheld = withheld.map(|why| why.into_owned().into());
+        Some(Record { at, from, to, link, op, withheld, ..Record::default() })
+    }
+
     /// The message or the text, as stored.
     pub fn content(&self) -> &str {
         self.message.map(RawValue::get).or(self.text.as_deref()).unwrap_or_default()

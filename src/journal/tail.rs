@@ -1,8 +1,8 @@
 //! Following a file of lines while its keeper appends to it.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
-use std::path::Path;
+use std::path::PathBuf;
 
 use super::Span;
 use super::log::Header;
@@ -17,17 +17,30 @@ pub struct TailLine<'a> {
 
 #[derive(Debug)]
 pub struct Tail {
-    file: File,
+    /// Opened only when it has grown, so that many quiet servers cost no descriptors.
+    path: PathBuf,
     /// Where the next unseen line begins.
     offset: u64,
     /// What has been read of that line.
     partial: Vec<u8>,
+    /// Whether that line began before `offset`.
+    mid_line: bool,
 }
 
 impl Tail {
     /// `offset` is the start of a line.
-    pub fn open(path: &Path, offset: u64) -> io::Result<Tail> {
-        Ok(Tail { file: File::open(path)?, offset, partial: Vec::new() })
+    pub fn new(path: PathBuf, offset: u64) -> Tail {
+        Tail { path, offset, partial: Vec::new(), mid_line: false }
+    }
+
+    /// Begins with the first line that lies wholly within the file's last `bytes`.
+    pub fn near_end(path: PathBuf, bytes: u64) -> Tail {
+        let offset = fs::metadata(&path).map_or(0, |file| file.len().saturating_sub(bytes));
+        Tail { mid_line: offset > 0, ..Tail::new(path, offset) }
+    }
+
+    pub fn offset(&self) -> u64 {
+        self.offset
     }
 
     /// Bytes at the end with no line feed after them: a line being written, or a torn one.
@@ -40,19 +53,21 @@ impl Tail {
     pub fn advance(&mut self, mut each: impl FnMut(TailLine<'_>)) -> io::Result<bool> {
         let known = self.partial.len();
         let position = self.offset + known as u64;
-        let fresh = self.file.metadata()?.len().saturating_sub(position).min(CHUNK) as usize;
+        let fresh = fs::metadata(&self.path)?.len().saturating_sub(position).min(CHUNK) as usize;
         if fresh == 0 {
             return Ok(false);
         }
+        let file = File::open(&self.path)?;
         self.partial.resize(known + fresh, 0);
-        files::read_exact_at(&self.file, &mut self.partial[known..], position)
+        files::read_exact_at(&file, &mut self.partial[known..], position)
             .inspect_err(|_| self.partial.truncate(known))?;
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &self.partial[known..]).map(|found| known + found) {
             let span = Span(self.offset + start as u64, (end - start) as u32);
             let bytes = &self.partial[start..end];
             start = end + 1;
-            if span.offset() > 0 || !Header::check(bytes)? {
+            let is_header = span.offset() == 0 && Header::check(bytes)?;
+            if !std::mem::take(&mut self.mid_line) && !is_header {
                 each(TailLine { span, bytes });
             }
         }

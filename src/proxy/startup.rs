@@ -97,7 +97,7 @@ async fn accept(listener: UnixListener, inbox: Inbox) {
 /// A keeper that died between its two writes left records that the journal does not mention.
 fn read_lane_tail(folder: &ServerFolder, state: &State) -> io::Result<LaneTail> {
     let mut tail = LaneTail::default();
-    Tail::open(&folder.lane(), state.lane_seen)?.read_to_end(|line| {
+    Tail::new(folder.lane(), state.lane_seen).read_to_end(|line| {
         let Ok(record @ Record { op: Some(op), .. }) = Record::parse(line.bytes) else { return };
         tail.last_op = tail.last_op.max(op);
         if record.from == Party::Server

@@ -61,6 +61,12 @@ impl Secrets {
             && (is_password || value.len() >= 12 && !is_plain && is_secret_name(key))
     }
 
+    /// The same as [`Secrets::line`], for JSON.
+    pub fn json_line(self, source: &str, limit: usize) -> String {
+        let head = &source[..source.floor_char_boundary(limit + 256)];
+        text::clip(&self.json(head), limit).into_owned()
+    }
+
     /// Valid JSON, still valid, and safe to print.
     pub fn json(self, source: &str) -> String {
         let (mut out, mut key, mut previous) = (String::with_capacity(source.len()), "", "");
@@ -68,8 +74,7 @@ impl Secrets {
             if token == ":" {
                 key = previous.trim_matches('"');
             }
-            let string = token.strip_prefix('"').and_then(|token| token.strip_suffix('"'));
-            match string {
+            match token.strip_prefix('"').map(|rest| rest.strip_suffix('"').unwrap_or(rest)) {
                 Some(value) if previous == ":" && self.hides_member(key, value) => {
                     out.push_str(&json::quote(MASK));
                 }
@@ -79,7 +84,7 @@ impl Secrets {
                     }
                     _ => out.push(character),
                 }),
-                None => out.push_str(token),
+                None => out.push_str(&text::printable(token)),
             }
             previous = token;
         }

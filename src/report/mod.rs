@@ -1,7 +1,9 @@
 //! The state in words, for the commands and the inspector alike. Nothing here draws.
 
 pub mod action;
+pub mod latency;
 pub mod mask;
+pub mod show;
 pub mod status;
 pub mod story;
 pub mod summary;

@@ -17,8 +17,8 @@ const LISTED: usize = 20;
 
 pub const NO_SERVERS: &str = "No server has run through lanewatch yet.";
 pub const HOW_TO_WRAP: [&str; 2] = [
-    r#""command": "npx",       "args": ["-y", "some-server"]"#,
-    r#""command": "lanewatch", "args": ["run", "--", "npx", "-y", "some-server"]"#,
+    r#""command": "npx",       "args": ["my-server"]"#,
+    r#""command": "lanewatch", "args": ["run", "--", "npx", "my-server"]"#,
 ];
 
 /// One operation, as `ops --json` and `status --json` give it.

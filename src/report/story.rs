@@ -50,13 +50,17 @@ pub fn agent_name<'a>(server: &'a Server, op: &Operation) -> &'a str {
 }
 
 /// What follows from the operation's state, where that is not obvious.
-pub fn outlook(server: &Server, op: &Operation) -> Option<&'static str> {
+pub fn outlook(server: &Server, op: &Operation, now: Time) -> Option<&'static str> {
     let observed = server.state.client_of(op).is_some_and(|client| client.mode == Mode::Observe);
+    let window = server.state.client_of(op).map(|client| client.retry_window).unwrap_or_default();
     let history = op.history();
     let was_warned = history.warnings.iter().any(|warning| {
         matches!(warning.reason, WarnReason::InDoubt | WarnReason::Overtaken | WarnReason::Unusable)
     });
     Some(match op.state {
+        _ if op.invites_retry() && !op.state.is_open() && now.since(op.last_news()) > window => {
+            "retry_window has passed, so an identical call now runs."
+        }
         _ if history.replay_asked.is_some() => {
             "The agent gets this result with its next tool call. Nothing will run again."
         }
@@ -74,7 +78,7 @@ pub fn outlook(server: &Server, op: &Operation) -> Option<&'static str> {
             "The agent has changed other things since, so a retry gets a warning that quotes this result."
         }
         _ => {
-            "A retry within retry_window gets this result and runs nothing. Replay hands it over unasked."
+            "A retry gets this result and runs nothing. Replay hands it to the agent without waiting for one."
         }
     })
 }

@@ -70,6 +70,12 @@ pub fn summarise(mut arguments: Object<'_>, secrets: Secrets) -> String {
         .into_owned()
 }
 
+/// The start of what the response says.
+pub fn answer(server: &Server, op: &Operation, secrets: Secrets) -> String {
+    let response = op.response.and_then(|span| server.payload(op, span).ok()).unwrap_or_default();
+    secrets.line(&mcp::gist(&secrets.json(&response)), LONGEST_SUMMARY)
+}
+
 /// The state's word, or `abandoned` or `error` where that is the news.
 pub fn state_word(op: &Operation) -> &'static str {
     match (op.state, op.outcome) {

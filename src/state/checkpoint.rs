@@ -57,7 +57,7 @@ fn fold(
     wanted: Option<OpNumber>,
 ) -> io::Result<State> {
     let mut forget_at = state.operations().len() + FORGET_EVERY;
-    Tail::open(&folder.journal(), offset)?.read_to_end(|line| {
+    Tail::new(folder.journal(), offset).read_to_end(|line| {
         let Ok(entry) = serde_json::from_slice::<Entry>(line.bytes) else { return };
         state.apply(&entry);
         if state.operations().len() >= forget_at {

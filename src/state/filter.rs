@@ -8,13 +8,14 @@ use anyhow::{Result, bail, ensure};
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::{OpState, Operation, Server};
-use crate::journal::Span;
+use crate::journal::lane::Record;
+use crate::journal::{OpId, Span};
 use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::json;
 use crate::wire::mcp::Outcome;
 
-const FIELDS: [&str; 7] = ["server", "client", "tool", "method", "state", "since", "slower"];
+const FIELDS: [&str; 8] = ["server", "client", "tool", "method", "state", "since", "slower", "op"];
 const LONGEST_FILTER: usize = 4096;
 
 /// Terms that must all hold. Within a term, `a,b` means either.
@@ -45,6 +46,7 @@ enum Test {
     Tool(Pattern),
     Method(Pattern),
     State(OpState),
+    Op(OpId),
     Abandoned,
     Error,
     Since(Duration),
@@ -88,7 +90,7 @@ impl Words {
     /// Whether each word is in one of these lane lines.
     pub fn are_in(&self, lines: &[&[u8]]) -> bool {
         // The record's own field names would match everything.
-        let payloads = || lines.iter().map(|line| payload_part(line));
+        let payloads = || lines.iter().map(|line| Record::split(line).1);
         self.0.iter().all(|(polarity, word)| polarity.accepts(payloads().any(|p| word.is_match(p))))
     }
 
@@ -97,11 +99,6 @@ impl Words {
             |span: Option<Span>| span.and_then(|span| span.read(lane).ok()).unwrap_or_default();
         self.are_in(&[&read(Some(request)), &read(response)])
     }
-}
-
-fn payload_part(line: &[u8]) -> &[u8] {
-    let start = |key: &[u8]| Some(memchr::memmem::find(line, key)? + key.len());
-    &line[start(br#","message":"#).or_else(|| start(br#","text":"#)).unwrap_or(0)..]
 }
 
 impl Filter {
@@ -169,6 +166,7 @@ impl Filter {
             }
             (Test::Method(pattern), Some(op)) => pattern.matches(&op.subject.method),
             (Test::State(state), Some(op)) => op.state == *state,
+            (Test::Op(id), Some(op)) => server.id(op) == *id,
             (Test::Abandoned, Some(op)) => op.is_abandoned(),
             (Test::Error, Some(op)) => op.outcome == Some(Outcome::Error),
             (Test::Slower(limit), Some(op)) => op.elapsed(now) > *limit,
@@ -206,6 +204,7 @@ fn test(field: &str, value: &str) -> Result<Test> {
         "client" => Test::Client(Pattern::new(value)?),
         "tool" => Test::Tool(Pattern::new(value)?),
         "method" => Test::Method(Pattern::new(value)?),
+        "op" => Test::Op(value.parse().map_err(anyhow::Error::msg)?),
         "since" => Test::Since(text::parse_duration(value)?),
         "slower" => Test::Slower(text::parse_duration(value)?),
         _ => state_test(&value.to_lowercase().replace('_', "-"))?,

@@ -87,12 +87,20 @@ impl State {
             Event::Gap { lines } => self.dropped_lines += lines,
             &Event::Attached { client, link, mode, retry_window_ms } => {
                 (self.last_client, self.last_link) = (client, self.last_link.max(link));
-                self.longest_retry_window =
-                    self.longest_retry_window.max(Duration::from_millis(retry_window_ms));
+                let retry_window = Duration::from_millis(retry_window_ms);
+                self.longest_retry_window = self.longest_retry_window.max(retry_window);
                 let (agent, caller) = Default::default();
                 self.clients.insert(
                     client,
-                    Client { link, mode, agent, caller, attached: at, detached: None },
+                    Client {
+                        link,
+                        mode,
+                        retry_window,
+                        agent,
+                        caller,
+                        attached: at,
+                        detached: None,
+                    },
                 );
                 self.set_link_state(at, link, LinkState::Connecting, None);
             }

@@ -1,6 +1,7 @@
 //! The parts of a server's state beside its operations.
 
 use std::path::Path;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -28,6 +29,7 @@ impl Definition {
 pub struct Client {
     pub link: LinkId,
     pub mode: Mode,
+    pub retry_window: Duration,
     pub agent: Peer,
     /// Who may see its receipts. Empty until its first request.
     pub caller: String,

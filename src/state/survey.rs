@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use super::{Link, Operation, State};
 use crate::journal::lane::Record;
 use crate::journal::{Entry, Event, LinkState, OpId, Span, Tail};
-use crate::sys::home::{Home, ServerFolder, Tag};
+use crate::sys::home::{Home, ServerFolder};
 use crate::text;
 
 pub struct Survey {
@@ -29,7 +29,7 @@ pub struct Server {
     pub fault: Option<String>,
     /// The keeper ended without closing its files.
     pub keeper_died: bool,
-    journal: Option<Tail>,
+    journal: Tail,
     /// The state before the open operations of a dead keeper were cut off.
     as_journaled: Option<State>,
 }
@@ -88,15 +88,6 @@ impl Survey {
         })
     }
 
-    pub fn server(&self, tag: Tag) -> Option<&Server> {
-        self.servers.iter().find(|server| server.folder.tag == tag)
-    }
-
-    pub fn operation(&self, id: OpId) -> Option<(&Server, &Operation)> {
-        let server = self.server(id.tag)?;
-        Some((server, server.state.operation(id.number)?))
-    }
-
     /// The shortest way to type this server: its name, or `name@project` where several share it.
     pub fn label(&self, server: &Server) -> String {
         let own = &server.state.definition;
@@ -139,12 +130,12 @@ impl Survey {
 impl Server {
     pub fn new(folder: ServerFolder) -> Server {
         Server {
+            journal: Tail::new(folder.journal(), 0),
             folder,
             state: State::default(),
             unreadable: Vec::new(),
             fault: None,
             keeper_died: false,
-            journal: None,
             as_journaled: None,
         }
     }
@@ -188,11 +179,7 @@ impl Server {
     }
 
     fn read(&mut self) -> io::Result<bool> {
-        let journal = match &mut self.journal {
-            Some(journal) => journal,
-            None => self.journal.insert(Tail::open(&self.folder.journal(), 0)?),
-        };
-        journal.advance(|line| {
+        self.journal.advance(|line| {
             if let Some(state) = self.as_journaled.take() {
                 (self.state, self.keeper_died) = (state, false);
             }
@@ -208,7 +195,7 @@ impl Server {
     fn cut_off(&mut self) {
         self.keeper_died = true;
         self.as_journaled = Some(self.state.clone());
-        self.unreadable.extend(self.journal.as_ref().and_then(Tail::unfinished).map(|l| l.span));
+        self.unreadable.extend(self.journal.unfinished().map(|l| l.span));
         let events: Vec<Event> = self.state.after_keeper_death();
         for event in events {
             self.state.apply(&Entry { at: self.state.last_event, event });

@@ -35,9 +35,13 @@ impl Home {
         self.root.join("config.toml")
     }
 
+    pub fn servers_folder(&self) -> PathBuf {
+        self.root.join("servers")
+    }
+
     /// Every server's folder, oldest first.
     pub fn servers(&self) -> Result<Vec<ServerFolder>> {
-        let path = self.root.join("servers");
+        let path = self.servers_folder();
         let entries = match fs::read_dir(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
             entries => entries.with_context(|| format!("cannot read {}", path.display()))?,
@@ -60,7 +64,7 @@ impl Home {
     }
 
     fn claim_under_lock(&self, name: &str, definition: &[&[u8]]) -> Result<ServerFolder> {
-        files::create_folder(&self.root.join("servers"))?;
+        files::create_folder(&self.servers_folder())?;
         let lock = files::open_log(&self.root.join("lock"))?;
         lock.lock()?;
         if !self.salt_file().exists() {
@@ -78,7 +82,7 @@ impl Home {
         }
         let tag = Tag(folders.last().map_or(1, |newest| newest.tag.0 + 1));
         let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
-        let path = self.root.join("servers").join(format!("{tag}-{slug}{suffix}"));
+        let path = self.servers_folder().join(format!("{tag}-{slug}{suffix}"));
         files::create_folder(&path)?;
         Ok(ServerFolder { tag, path })
     }

@@ -35,6 +35,14 @@ impl<'a> Object<'a> {
         }
     }
 
+    /// The members that are still as they were parsed.
+    fn into_slices(self) -> impl DoubleEndedIterator<Item = (String, &'a str)> {
+        self.0.into_iter().filter_map(|(key, value)| match value {
+            Cow::Borrowed(value) => Some((key, value)),
+            Cow::Owned(_) => None,
+        })
+    }
+
     pub fn remove(&mut self, key: &str) {
         self.0.retain(|(name, _)| name != key);
     }
@@ -77,10 +85,7 @@ impl<'de> Deserialize<'de> for Object<'de> {
 /// The value that a path of keys leads to, as a slice of `json`.
 pub fn find<'a>(json: &'a str, path: &[&str]) -> Option<&'a str> {
     path.iter().try_fold(json, |json, key| {
-        match Object::parse(json)?.0.into_iter().rfind(|(name, _)| name == key)?.1 {
-            Cow::Borrowed(value) => Some(value),
-            Cow::Owned(_) => None,
-        }
+        Some(Object::parse(json)?.into_slices().rfind(|(name, _)| name == key)?.1)
     })
 }
 
@@ -88,6 +93,14 @@ pub fn find<'a>(json: &'a str, path: &[&str]) -> Option<&'a str> {
 pub fn items(json: &str) -> Option<Vec<&str>> {
     let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
     Some(items.into_iter().map(RawValue::get).collect())
+}
+
+/// An object's members or an array's items, as slices of `json`. Only members have keys.
+pub fn children(json: &str) -> Vec<(Option<String>, &str)> {
+    match Object::parse(json) {
+        Some(object) => object.into_slices().map(|(key, value)| (Some(key), value)).collect(),
+        None => items(json).into_iter().flatten().map(|item| (None, item)).collect(),
+    }
 }
 
 pub fn string(json: &str) -> Option<String> {

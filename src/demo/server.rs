@@ -1,0 +1,202 @@
+//! The demo's MCP server, in three roles. Its state is files in the demo's temporary project.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail};
+use serde_json::{Value, json};
+
+use crate::wire::{answer, mcp};
+
+const STEP: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum Role {
+    Deploy,
+    Db,
+    Files,
+}
+
+impl Role {
+    pub fn name(self) -> &'static str {
+        match self {
+            Role::Deploy => "deploy",
+            Role::Db => "db",
+            Role::Files => "files",
+        }
+    }
+
+    /// Each with whether it only reads.
+    fn tools(self) -> &'static [(&'static str, bool)] {
+        match self {
+            Role::Deploy => &[("deploy", false), ("health", true)],
+            Role::Db => &[("migrate", false), ("query", true)],
+            Role::Files => &[
+                ("read_file", true),
+                ("write_file", false),
+                ("search", true),
+                ("run_tests", false),
+            ],
+        }
+    }
+}
+
+pub fn serve(role: Role) -> Result<()> {
+    eprintln!("{} server ready", role.name());
+    let cancelled = Arc::<Mutex<HashSet<Value>>>::default();
+    for line in io::stdin().lines() {
+        let message: Value = serde_json::from_str(&line?)?;
+        let (id, params) = (message["id"].clone(), message["params"].clone());
+        match message["method"].as_str().unwrap_or_default() {
+            mcp::INITIALIZE => {
+                let me =
+                    json!({ "name": format!("demo-{}", role.name()), "version": crate::VERSION });
+                reply(
+                    &id,
+                    &json!({ "protocolVersion": "2025-11-25", "capabilities": { "tools": {} }, "serverInfo": me }),
+                );
+            }
+            mcp::LIST_TOOLS => {
+                let describe = |(name, reads): &(&str, bool)| json!({ "name": name, "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": reads } });
+                reply(
+                    &id,
+                    &json!({ "tools": role.tools().iter().map(describe).collect::<Vec<_>>() }),
+                );
+            }
+            mcp::CALL_TOOL => {
+                let call = Call { id, params, cancelled: cancelled.clone() };
+                thread::spawn(move || call.answer());
+            }
+            mcp::CANCELLED => {
+                _ = cancelled.lock().map(|mut ids| ids.insert(params["requestId"].clone()))
+            }
+            _ if id.is_null() => {}
+            _ => {
+                send(&answer::error(&id.to_string(), answer::METHOD_NOT_FOUND, "Method not found"))
+            }
+        }
+    }
+    Ok(())
+}
+
+fn reply(id: &Value, result: &Value) {
+    send(&json!({ "jsonrpc": "2.0", "id": id, "result": result }).to_string());
+}
+
+fn send(line: &str) {
+    let _ = writeln!(io::stdout(), "{line}");
+}
+
+struct Call {
+    id: Value,
+    params: Value,
+    cancelled: Arc<Mutex<HashSet<Value>>>,
+}
+
+impl Call {
+    /// Like real servers, it drops the response to a cancelled call.
+    fn answer(&self) {
+        let outcome = self.run();
+        if !self.is_cancelled() {
+            let is_error = outcome.is_err();
+            let text = outcome.unwrap_or_else(|error| format!("{error:#}"));
+            reply(
+                &self.id,
+                &json!({ "content": [{ "type": "text", "text": text }], "isError": is_error }),
+            );
+        }
+    }
+
+    fn run(&self) -> Result<String> {
+        Ok(match self.params["name"].as_str().unwrap_or_default() {
+            "deploy" => {
+                let release = format!("{} {}", self.argument("name")?, self.argument("version")?);
+                self.work(11, "rolling out")?;
+                let number = 7_040 + append("deployments.log", &release)?;
+                format!("Deployed {release} to 3 replicas, with deployment id dep_{number}.")
+            }
+            "health" => format!("{}: 3 of 3 replicas are ready.", self.argument("name")?),
+            "migrate" => {
+                let name = self.argument("name")?;
+                self.work(4, "altering table")?;
+                // Every other attempt crashes, so the rerun is the one that works.
+                if append("attempts.log", name)? % 2 == 1 {
+                    eprintln!("error: out of memory");
+                    std::process::exit(1);
+                }
+                append("migrations.log", name)?;
+                format!("Applied {name}.")
+            }
+            "query" => {
+                format!("name\n{}", fs::read_to_string("migrations.log").unwrap_or_default())
+                    .trim()
+                    .into()
+            }
+            "read_file" => fs::read_to_string(self.file()?)
+                .with_context(|| format!("cannot read {}", self.params["arguments"]["path"]))?,
+            "write_file" => {
+                fs::write(self.file()?, self.argument("content")?)?;
+                format!("Wrote {}.", self.argument("path")?)
+            }
+            "search" => {
+                self.work(60, "scanning")?;
+                let (pattern, source) = (self.argument("pattern")?, fs::read_to_string("cart.ts")?);
+                source
+                    .lines()
+                    .filter(|line| line.contains(pattern))
+                    .map(|line| format!("cart.ts: {line}\n"))
+                    .collect()
+            }
+            "run_tests" => {
+                self.work(18, "running")?;
+                format!(
+                    "Run {}: 18 passed, 0 failed.",
+                    append("test-runs.log", self.argument("command")?)?
+                )
+            }
+            other => bail!("there is no tool {other}"),
+        })
+    }
+
+    fn argument(&self, name: &str) -> Result<&str> {
+        self.params["arguments"][name].as_str().with_context(|| format!("{name} must be a string"))
+    }
+
+    /// Only in the demo's project, whatever a rerun's edit says.
+    fn file(&self) -> Result<&Path> {
+        Path::new(self.argument("path")?)
+            .file_name()
+            .map(Path::new)
+            .context("path must name a file")
+    }
+
+    fn work(&self, steps: u32, message: &str) -> Result<()> {
+        let token = &self.params["_meta"]["progressToken"];
+        for step in 1..=steps {
+            thread::sleep(STEP);
+            anyhow::ensure!(!self.is_cancelled(), "cancelled");
+            if !token.is_null() {
+                let params = json!({ "progressToken": token, "progress": step, "total": steps, "message": message });
+                send(
+                    &json!({ "jsonrpc": "2.0", "method": mcp::PROGRESS, "params": params })
+                        .to_string(),
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn is_cancelled(&self) -> bool {
+        self.cancelled.lock().is_ok_and(|ids| ids.contains(&self.id))
+    }
+}
+
+/// Returns how many lines the file then has.
+fn append(file: &str, line: &str) -> Result<usize> {
+    writeln!(fs::File::options().append(true).create(true).open(file)?, "{line}")?;
+    Ok(fs::read_to_string(file)?.lines().count())
+}

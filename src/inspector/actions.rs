@@ -1,0 +1,210 @@
+//! From a key to an order: whether it can run, the question before it, and its outcome.
+
+use anyhow::Result;
+
+use super::app::{App, Effect, Subject};
+use super::document::Ink;
+use super::operations::OpRow;
+use super::overlay::{Asking, Editor, Overlay};
+use crate::journal::{Action, OpId, OpNumber};
+use crate::report::action::{self, Question};
+use crate::report::mask::Secrets;
+use crate::report::{show, summary};
+use crate::rules::Order;
+use crate::sys::home::ServerFolder;
+use crate::text;
+use crate::wire::json;
+use crate::wire::mcp::Outcome;
+
+/// Larger arguments are rerun as they are.
+const LARGEST_EDITED: usize = 256 << 10;
+/// Terminals drop a longer OSC 52 without a word.
+const LARGEST_COPIED: usize = 700 << 10;
+
+/// An order on its way to a keeper.
+#[derive(Debug)]
+pub struct Errand {
+    pub folder: ServerFolder,
+    pub order: Order,
+    action: Action,
+    target: String,
+}
+
+impl App {
+    /// Why the action cannot run on the selected row, if it cannot.
+    pub fn obstacle(&self, action: Action) -> Option<&'static str> {
+        match (self.subject(), action) {
+            _ if self.read_only => Some("the inspector was started with --read-only"),
+            (Some(Subject::Server(place)), Action::Stop) => {
+                self.survey.servers[place].state.keeper.is_none().then_some("it is not running")
+            }
+            (_, Action::Stop) => Some("select a server on the Overview first"),
+            (Some(Subject::Op(row)), _) => {
+                let (server, op) = row.get(&self.survey);
+                server.state.obstacle(action, op)
+            }
+            _ => Some("select an operation first"),
+        }
+    }
+
+    pub(super) fn act(&mut self, action: Action) -> Option<Effect> {
+        if let Some(obstacle) = self.obstacle(action) {
+            self.say(Ink::Warning, format!("Cannot {}: {obstacle}.", action.word()));
+            return None;
+        }
+        self.overlay = Some(match (self.subject()?, action) {
+            (Subject::Op(row), Action::Rerun) => self.begin_rerun(row),
+            (Subject::Op(row), _) => {
+                let (server, op) = row.get(&self.survey);
+                let order = match action {
+                    Action::Replay => Order::Replay(op.number),
+                    Action::Cancel => Order::Cancel(op.number),
+                    // It sends nothing, so it does not ask.
+                    _ => {
+                        return Some(Effect::Order(self.errand(
+                            row,
+                            action,
+                            Order::Dismiss(vec![op.number]),
+                        )));
+                    }
+                };
+                ask(action::question(action, server, op), self.errand(row, action, order), None)
+            }
+            (Subject::Server(place), _) => {
+                let server = &self.survey.servers[place];
+                let target = self.survey.label(server);
+                let question = action::stop_question(&target, &[server]);
+                ask(
+                    question,
+                    Errand { folder: server.folder.clone(), order: Order::Stop, action, target },
+                    None,
+                )
+            }
+            (Subject::Line(_), _) => return None,
+        });
+        None
+    }
+
+    fn errand(&self, row: OpRow, action: Action, order: Order) -> Errand {
+        let (server, op) = row.get(&self.survey);
+        Errand { folder: server.folder.clone(), order, action, target: server.id(op).to_string() }
+    }
+
+    fn begin_rerun(&self, row: OpRow) -> Overlay {
+        let (server, op) = row.get(&self.survey);
+        let arguments = (op.request.length() <= LARGEST_EDITED)
+            .then(|| action::editable_arguments(server, op).ok());
+        let unedited = match arguments.flatten() {
+            Some(text) if self.secrets.json(&text) == Secrets::Revealed.json(&text) => {
+                return Overlay::Editor(Box::new(Editor::new(row, text)));
+            }
+            Some(_) => {
+                "Something in its arguments looks secret; to edit them, reveal it first with v."
+            }
+            None => "Its arguments are too large to edit here; `lanewatch rerun --edit` can.",
+        };
+        let mut question = action::rerun_question(server, op, None);
+        question.consequence = format!("{} {unedited}", question.consequence);
+        ask(question, self.errand(row, Action::Rerun, Order::Rerun(op.number, None)), None)
+    }
+
+    pub(super) fn submit_edit(&self, mut editor: Box<Editor>) -> Overlay {
+        let (server, op) = editor.op.get(&self.survey);
+        let typed = editor.text.lines().join("\n");
+        match json::arguments(&typed) {
+            Ok(arguments) => {
+                let edited = (typed != editor.original).then_some(arguments);
+                let question = action::rerun_question(server, op, edited.as_deref());
+                ask(
+                    question,
+                    self.errand(editor.op, Action::Rerun, Order::Rerun(op.number, edited)),
+                    Some(editor),
+                )
+            }
+            Err(error) => {
+                editor.error = Some(error.to_string());
+                Overlay::Editor(editor)
+            }
+        }
+    }
+
+    pub(super) fn finish(&mut self, errand: &Errand, outcome: Result<Option<OpNumber>>) {
+        self.paused = false;
+        match outcome {
+            Ok(begun) => {
+                self.awaited =
+                    begun.map(|number| OpId { tag: errand.folder.tag, number }).or(self.awaited);
+                let target = begun
+                    .and(self.awaited)
+                    .map_or_else(|| errand.target.clone(), |id| id.to_string());
+                self.say(Ink::Good, action::outcome(errand.action, &target));
+            }
+            Err(cause) => self.say(
+                Ink::Bad,
+                format!("Cannot {} {}: {cause:#}.", errand.action.word(), errand.target),
+            ),
+        }
+    }
+
+    /// Says how a rerun ended, once it has.
+    pub(super) fn report_rerun(&mut self) -> Option<()> {
+        let id = self.awaited?;
+        let server = self.survey.servers.iter().find(|server| server.folder.tag == id.tag)?;
+        let op = server.state.operation(id.number).filter(|op| !op.state.is_open())?;
+        let ink = if op.outcome == Some(Outcome::Ok) { Ink::Good } else { Ink::Bad };
+        let ending = match op.response {
+            Some(response) if response.length() <= LARGEST_EDITED => {
+                summary::answer(server, op, self.secrets)
+            }
+            _ => summary::state_word(op).to_owned(),
+        };
+        let message =
+            format!("Rerun {id} ended after {}: {ending}", text::duration(op.elapsed(self.now)));
+        self.say(ink, message);
+        self.awaited = None;
+        Some(())
+    }
+
+    pub(super) fn copy(&mut self) -> Option<Effect> {
+        let value = self.details.as_ref().and_then(|details| details.copy(self.secrets));
+        let (what, content) = match (value, self.subject()?) {
+            (Some(value), _) => ("the value".to_owned(), value),
+            (None, Subject::Op(row)) => {
+                let ((server, op), mut story) = (row.get(&self.survey), Vec::new());
+                let size =
+                    op.request.length() + op.response.map_or(0, |response| response.length());
+                if size > LARGEST_COPIED {
+                    self.say(
+                        Ink::Warning,
+                        format!("Too large to copy; use `lanewatch show {}`.", server.id(op)),
+                    );
+                    return None;
+                }
+                show::text(&mut story, server, op, self.secrets).ok()?;
+                (format!("{} in full", server.id(op)), String::from_utf8(story).ok()?)
+            }
+            (None, Subject::Server(place)) => {
+                let command = self.survey.servers[place].state.definition.command.join(" ");
+                ("the command".to_owned(), self.secrets.line(&command, LARGEST_COPIED))
+            }
+            (None, Subject::Line(row)) => {
+                let line =
+                    String::from_utf8(row.read(&self.survey, LARGEST_COPIED as u32 + 1).ok()?).ok();
+                ("the line".to_owned(), line.map(|line| self.secrets.json(&line))?)
+            }
+        };
+        if content.len() > LARGEST_COPIED {
+            self.say(
+                Ink::Warning,
+                format!("Too large to copy: terminals take {}.", text::size(LARGEST_COPIED as u64)),
+            );
+            return None;
+        }
+        self.say(Ink::Good, format!("Copied {what} ({}).", text::size(content.len() as u64)));
+        Some(Effect::Copy(content))
+    }
+}
+
+fn ask(question: Question, errand: Errand, editor: Option<Box<Editor>>) -> Overlay {
+    Overlay::Question(Box::new(Asking { question, on_confirm: false, errand, editor }))
+}

@@ -1,0 +1,162 @@
+//! The page about a server: what it is, who uses it, its tools, its timeline and its stderr.
+
+use std::collections::BTreeMap;
+
+use crate::config::Mode;
+use crate::inspector::document::{Ink, Row, labelled};
+use crate::journal::lane::Record;
+use crate::journal::{LinkState, Party, Tail};
+use crate::report::latency::Latency;
+use crate::report::mask::Secrets;
+use crate::report::status;
+use crate::state::{Operation, Server, Survey};
+use crate::sys::clock::Time;
+use crate::text;
+
+/// The newest operations that the latencies are taken over.
+const MEASURED: usize = 10_000;
+const STDERR_LINES: usize = 40;
+/// How far back into the lane those are looked for.
+const STDERR_REACH: u64 = 1 << 20;
+
+struct Page {
+    rows: Vec<Row>,
+    width: usize,
+    secrets: Secrets,
+}
+
+impl Page {
+    fn heading(&mut self, title: &str) {
+        self.rows.extend([Row::default(), Row::default().with(Ink::Heading, title)]);
+    }
+
+    fn line(&mut self, label: &str, ink: Ink, text: &str) {
+        self.rows.extend(labelled(label, ink, &self.secrets.line(text, 2_000), self.width));
+    }
+
+    fn fact(&mut self, name: &str, ink: Ink, value: Option<String>) {
+        value.iter().for_each(|value| self.line(&format!("{name:14}"), ink, value));
+    }
+}
+
+pub fn page(
+    survey: &Survey,
+    server: &Server,
+    now: Time,
+    width: usize,
+    secrets: Secrets,
+) -> Vec<Row> {
+    let mut page = Page { rows: Vec::new(), width, secrets };
+    let (state, definition) = (&server.state, &server.state.definition);
+    page.fact("problem", Ink::Bad, status::reason(server));
+    page.fact("recording", Ink::Bad, status::damage(server));
+    page.fact("command", Ink::Plain, Some(definition.command.join(" ")));
+    page.fact("directory", Ink::Plain, Some(definition.cwd.clone()));
+    let introduced = state
+        .server
+        .as_ref()
+        .map(|peer| format!("{} {}, MCP {}", peer.name, peer.version, peer.protocol));
+    page.fact("server", Ink::Plain, introduced);
+    page.fact(
+        "capabilities",
+        Ink::Plain,
+        Some(state.capabilities.join(", ")).filter(|list| !list.is_empty()),
+    );
+    let folder = server.folder.path.strip_prefix(survey.home.root()).unwrap_or(&server.folder.path);
+    page.fact("files", Ink::Plain, Some(format!("{} in the home", folder.display())));
+
+    let attached: Vec<_> =
+        state.clients.values().filter(|client| client.detached.is_none()).collect();
+    page.heading(&format!("Clients ({})", attached.len()));
+    for client in attached {
+        let link = state.links.get(&client.link);
+        let pid = link
+            .and_then(|link| link.process.as_ref())
+            .map(|process| format!("server pid {}", process.pid));
+        let restarts = link
+            .filter(|link| link.generation > 1)
+            .map(|link| text::count(link.generation as usize - 1, "restart"));
+        let facts = [
+            Some(format!("{} {}", client.agent.name, client.agent.version).trim().to_owned()),
+            Some(format!("attached {} ago", text::age(now.since(client.attached)))),
+            pid,
+            restarts,
+            client.caller.get(..6).map(|caller| format!("caller {caller}")),
+            (client.mode == Mode::Observe).then(|| "observe mode".into()),
+        ];
+        let facts: Vec<_> = facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect();
+        page.line("  ", Ink::Plain, &facts.join(" · "));
+    }
+
+    stderr(&mut page, server);
+    tools(&mut page, server);
+
+    page.heading("Timeline");
+    for entry in state.timeline.iter().rev() {
+        let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let ink = match entry.state {
+            LinkState::Failed => Ink::Bad,
+            LinkState::Connected if reason.is_empty() => Ink::Good,
+            _ => Ink::Plain,
+        };
+        let label = format!("  {}  link {:<3} ", entry.at.local("%b %d %H:%M:%S"), entry.link);
+        page.line(&label, ink, &format!("{}{reason}", entry.state.word()));
+    }
+    page.rows
+}
+
+fn tools(page: &mut Page, server: &Server) {
+    let Some(tools) = &server.state.tools else { return };
+    let mut calls = BTreeMap::<&str, Vec<&Operation>>::new();
+    for op in server.state.operations().iter().rev().take(MEASURED) {
+        calls.entry(op.title()).or_default().push(op);
+    }
+    let widest = tools.iter().map(|tool| tool.name.chars().count()).max().unwrap_or(0);
+    let names = widest.min(page.width.saturating_sub(42)).max(12);
+    page.rows.push(Row::default());
+    let title = format!("{:1$}", format!("Tools ({})", tools.len()), names + 10);
+    page.rows.push(
+        Row::default().with(Ink::Heading, title).with(Ink::Faint, "  calls errors     p50     p95"),
+    );
+    for tool in tools {
+        let name = format!(
+            "  {:names$}",
+            text::clip(&tool.name, names - usize::from(tool.name.len() > names))
+        );
+        let mut row = Row::default()
+            .with(Ink::Plain, name)
+            .with(Ink::Faint, if tool.read_only { "  reads " } else { "  writes" });
+        if let Some(latency) =
+            calls.get(&*tool.name).and_then(|ops| Latency::of(ops.iter().copied()))
+        {
+            let (median, slow) = (text::duration(latency.p50), text::duration(latency.p95));
+            row = row.with(
+                Ink::Plain,
+                format!("{:>7}{:>7}{median:>8}{slow:>8}", latency.calls, latency.errors),
+            );
+        }
+        page.rows.push(row);
+        if let Some(fault) = &tool.fault {
+            page.line("    ", Ink::Bad, &format!("{fault}, and some agents then drop every tool"));
+        }
+    }
+}
+
+fn stderr(page: &mut Page, server: &Server) {
+    let mut lines = Vec::new();
+    let _ = Tail::near_end(server.folder.lane(), STDERR_REACH).read_to_end(|line| {
+        if Record::parse_head(line.bytes).is_some_and(|head| head.from == Party::Stderr) {
+            lines.extend(Record::parse(line.bytes).map(|record| record.content().to_owned()));
+        }
+    });
+    if lines.is_empty() {
+        lines = server.telling_link().map(|link| link.stderr.clone()).unwrap_or_default();
+    }
+    if !lines.is_empty() {
+        page.heading("Last of stderr");
+    }
+    let shown = if status::reason(server).is_some() { STDERR_LINES } else { STDERR_LINES / 8 };
+    lines[lines.len().saturating_sub(shown)..]
+        .iter()
+        .for_each(|line| page.line("  │ ", Ink::Plain, line));
+}

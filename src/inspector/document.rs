@@ -1,0 +1,74 @@
+//! Rows of text that say what they are, and leave the colours to the view.
+
+use crate::report::story::Tone;
+use crate::text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ink {
+    Plain,
+    Faint,
+    Heading,
+    Key,
+    Text,
+    Literal,
+    Good,
+    Warning,
+    Bad,
+}
+
+impl From<Tone> for Ink {
+    fn from(tone: Tone) -> Ink {
+        match tone {
+            Tone::Plain => Ink::Plain,
+            Tone::Trouble => Ink::Warning,
+            Tone::Cure => Ink::Good,
+        }
+    }
+}
+
+/// A JSON value in one of a page's trees: which tree, and where in its source.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Node {
+    pub tree: usize,
+    pub start: usize,
+    pub end: usize,
+}
+
+/// What Enter does on a row.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fold {
+    #[default]
+    Leaf,
+    Open,
+    Closed,
+    /// Stands for the rest of a node that shows this many items or lines.
+    More(usize),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Row {
+    pub pieces: Vec<(Ink, String)>,
+    pub node: Option<Node>,
+    pub fold: Fold,
+    pub depth: usize,
+}
+
+impl Row {
+    pub fn with(mut self, ink: Ink, text: impl AsRef<str>) -> Row {
+        self.pieces.push((ink, text::printable(text.as_ref()).into_owned()));
+        self
+    }
+}
+
+/// `text` wrapped to `width`, behind a label on its first row.
+pub fn labelled(label: &str, ink: Ink, text: &str, width: usize) -> Vec<Row> {
+    let indent = textwrap::core::display_width(label);
+    let text = text::printable(text);
+    let lines = textwrap::wrap(&text, width.saturating_sub(indent).max(10));
+    let row = |(index, line)| {
+        Row::default()
+            .with(Ink::Faint, format!("{:indent$}", if index == 0 { label } else { "" }))
+            .with(ink, line)
+    };
+    lines.into_iter().enumerate().map(row).collect()
+}

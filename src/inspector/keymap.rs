@@ -1,0 +1,174 @@
+//! The one table of keys, which drives dispatch, the footer, the help and the docs.
+
+use crossterm::event::KeyCode::{self, *};
+use crossterm::event::{KeyEvent, KeyModifiers};
+
+use super::app::Tab as Screen;
+use super::scroller::Motion;
+use crate::journal::Action;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Command {
+    Move(Motion),
+    Open,
+    Back,
+    Fold,
+    Unfold,
+    Show(Screen),
+    NextTab,
+    PreviousTab,
+    Filter,
+    ShowWire,
+    ShowOperation,
+    Act(Action),
+    Copy,
+    Reveal,
+    Pause,
+    Help,
+    Quit,
+
+    Switch,
+    Choose,
+    Yes,
+    Submit,
+}
+
+/// Where a key applies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Act,
+    Look,
+    Move,
+    Question,
+    Editor,
+    Filter,
+}
+
+impl Scope {
+    pub const BROWSING: &[Scope] = &[Scope::Act, Scope::Look, Scope::Move];
+
+    pub fn title(self) -> &'static str {
+        match self {
+            Scope::Act => "Act",
+            Scope::Look => "Look",
+            Scope::Move => "Move",
+            Scope::Question => "In a question",
+            Scope::Editor => "In the editor",
+            Scope::Filter => "In the filter",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Plain(KeyCode),
+    Control(char),
+}
+
+impl Key {
+    fn of(event: KeyEvent) -> Option<Key> {
+        match (event.code, event.modifiers - KeyModifiers::SHIFT) {
+            (Char(letter), KeyModifiers::CONTROL) => Some(Key::Control(letter)),
+            (code, KeyModifiers::NONE) => Some(Key::Plain(code)),
+            _ => None,
+        }
+    }
+
+    pub fn label(self) -> String {
+        let name = match self {
+            Key::Control(letter) => return format!("ctrl-{letter}"),
+            Key::Plain(Char(' ')) => "space",
+            Key::Plain(Up) => "↑",
+            Key::Plain(Down) => "↓",
+            Key::Plain(Left) => "←",
+            Key::Plain(Right) => "→",
+            Key::Plain(PageUp) => "pgup",
+            Key::Plain(PageDown) => "pgdn",
+            Key::Plain(BackTab) => "shift-tab",
+            Key::Plain(Enter) => "enter",
+            Key::Plain(Char(character)) => return character.into(),
+            Key::Plain(other) => return other.to_string().to_lowercase(),
+        };
+        name.into()
+    }
+}
+
+pub struct Binding {
+    pub scope: Scope,
+    pub keys: &'static [Key],
+    pub command: Command,
+    /// For the footer.
+    pub name: &'static str,
+    pub help: &'static str,
+}
+
+impl Binding {
+    pub fn labels(&self) -> String {
+        self.keys.iter().map(|key| key.label()).collect::<Vec<_>>().join(" ")
+    }
+}
+
+macro_rules! bindings {
+    ($($scope:ident [$($key:expr),+] $command:expr, $name:literal, $help:literal;)*) => {
+        pub const BINDINGS: &[Binding] = {
+            use Command as C;
+            use Key::{Control, Plain};
+            &[$(Binding { scope: Scope::$scope, keys: &[$($key),+], command: $command, name: $name, help: $help }),*]
+        };
+    };
+}
+
+bindings! {
+    Act [Plain(Char('r'))] C::Act(Action::Replay), "replay", "hand the result to the agent";
+    Act [Plain(Char('e'))] C::Act(Action::Rerun), "rerun", "edit the call and run it again";
+    Act [Plain(Char('c'))] C::Act(Action::Cancel), "cancel", "stop a running call";
+    Act [Plain(Char('x'))] C::Act(Action::Dismiss), "dismiss", "take it off Needs you";
+    Act [Plain(Char('s'))] C::Act(Action::Stop), "stop", "end the server";
+
+    Look [Plain(Enter)] C::Open, "details", "details; fold or unfold";
+    Look [Plain(Esc)] C::Back, "back", "back; clear the filter";
+    Look [Plain(Char('/'))] C::Filter, "filter", "filter and search";
+    Look [Plain(Char('o'))] C::ShowOperation, "operation", "go to the operation";
+    Look [Plain(Char('w'))] C::ShowWire, "wire", "show its lines on the wire";
+    Look [Plain(Char('y'))] C::Copy, "copy", "copy to the clipboard";
+    Look [Plain(Char('v'))] C::Reveal, "reveal", "reveal what looks secret";
+    Look [Plain(Char(' '))] C::Pause, "pause", "pause or resume";
+    Look [Plain(Char('?'))] C::Help, "help", "help";
+    Look [Plain(Char('q')), Control('c')] C::Quit, "quit", "quit";
+
+    Move [Plain(Up), Plain(Char('k'))] C::Move(Motion::Up), "up", "up";
+    Move [Plain(Down), Plain(Char('j'))] C::Move(Motion::Down), "down", "down";
+    Move [Plain(PageUp), Control('u')] C::Move(Motion::PageUp), "page up", "a page up";
+    Move [Plain(PageDown), Control('d')] C::Move(Motion::PageDown), "page down", "a page down";
+    Move [Plain(Char('g')), Plain(Home)] C::Move(Motion::First), "first", "first row";
+    Move [Plain(Char('G')), Plain(End)] C::Move(Motion::Last), "follow", "last row, and follow";
+    Move [Plain(Left)] C::Fold, "fold", "fold";
+    Move [Plain(Right)] C::Unfold, "unfold", "unfold";
+    Move [Plain(Char('1'))] C::Show(Screen::Overview), "overview", "Overview";
+    Move [Plain(Char('2'))] C::Show(Screen::Operations), "operations", "Operations";
+    Move [Plain(Char('3'))] C::Show(Screen::Wire), "wire", "Wire";
+    Move [Plain(Tab)] C::NextTab, "next", "next screen";
+    Move [Plain(BackTab)] C::PreviousTab, "previous", "previous screen";
+
+    Question [Plain(Char('y'))] C::Yes, "yes", "go ahead";
+    Question [Plain(Tab), Plain(Left), Plain(Right)] C::Switch, "switch", "the other button";
+    Question [Plain(Enter)] C::Choose, "choose", "press the button";
+    Question [Plain(Esc), Plain(Char('n')), Plain(Char('q'))] C::Back, "cancel", "cancel";
+
+    Editor [Control('s')] C::Submit, "rerun with these", "rerun, after a question";
+    Editor [Plain(Esc)] C::Back, "cancel", "cancel";
+
+    Filter [Plain(Enter)] C::Submit, "keep", "keep the filter";
+    Filter [Plain(Esc)] C::Back, "cancel", "go back to the last one";
+}
+
+/// Ctrl-C quits from everywhere.
+pub fn command(scopes: &[Scope], event: KeyEvent) -> Option<Command> {
+    let key = Key::of(event)?;
+    let applies = |binding: &&Binding| scopes.contains(&binding.scope) || key == Key::Control('c');
+    Some(BINDINGS.iter().filter(applies).find(|binding| binding.keys.contains(&key))?.command)
+}
+
+pub fn binding(scopes: &[Scope], command: Command) -> Option<&'static Binding> {
+    BINDINGS.iter().find(|binding| scopes.contains(&binding.scope) && binding.command == command)
+}

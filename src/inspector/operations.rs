@@ -1,0 +1,163 @@
+//! The Operations screen's rows: every server's calls in one order, filtered and searched.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::fs::File;
+
+use super::scroller::Scroller;
+use crate::report::mask::Secrets;
+use crate::report::summary;
+use crate::state::filter::Filter;
+use crate::state::{Operation, Server, Survey};
+use crate::sys::clock::Time;
+
+/// Summaries that are remembered, which is a few screens' worth.
+const SUMMARIES_KEPT: usize = 1_000;
+
+/// Where an operation is in the [`Survey`]. Sorts by time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OpRow {
+    began: Time,
+    pub server: u32,
+    position: u32,
+}
+
+impl OpRow {
+    pub fn new(survey: &Survey, server: usize, op: &Operation) -> OpRow {
+        let position = survey.servers[server].state.position(op.number).unwrap_or_default();
+        OpRow { began: op.began, server: server as u32, position: position as u32 }
+    }
+
+    pub fn get(self, survey: &Survey) -> (&Server, &Operation) {
+        let server = &survey.servers[self.server as usize];
+        (server, &server.state.operations()[self.position as usize])
+    }
+}
+
+/// Whether an operation's payloads hold the filter's words, and whether it had a response then.
+#[derive(Clone, Copy)]
+struct Searched {
+    found: bool,
+    with_response: bool,
+}
+
+#[derive(Default)]
+pub struct Operations {
+    pub all: Vec<OpRow>,
+    /// How many of each server's operations are in `all`.
+    indexed: HashMap<usize, usize>,
+    matching: Vec<OpRow>,
+    pub typed: String,
+    filter: Filter,
+    /// By server and position.
+    searched: Vec<Vec<Option<Searched>>>,
+    /// Payloads that are still to be searched.
+    pub unsearched: usize,
+    is_stale: bool,
+    pub scroller: Scroller<OpRow>,
+}
+
+impl Operations {
+    pub fn rows(&self) -> &[OpRow] {
+        if self.filter.is_empty() { &self.all } else { &self.matching }
+    }
+
+    pub fn selected(&self) -> Option<OpRow> {
+        self.scroller.selected(self.rows())
+    }
+
+    /// Lends the scroller together with the rows that it moves over.
+    pub fn scroll(&mut self, act: impl FnOnce(&mut Scroller<OpRow>, &[OpRow])) {
+        let mut scroller = std::mem::take(&mut self.scroller);
+        act(&mut scroller, self.rows());
+        self.scroller = scroller;
+    }
+
+    pub fn set_filter(&mut self, typed: String, filter: Filter) {
+        (self.typed, self.filter, self.is_stale, self.unsearched) = (typed, filter, true, 0);
+        self.searched.clear();
+    }
+
+    pub fn index(&mut self, survey: &Survey) {
+        let known = self.all.len();
+        for (place, server) in survey.shown() {
+            let (operations, indexed) =
+                (server.state.operations(), self.indexed.entry(place).or_default());
+            self.all.extend(operations[*indexed..].iter().map(|op| OpRow::new(survey, place, op)));
+            *indexed = operations.len();
+        }
+        sort_in_new(&mut self.all, known);
+        self.is_stale = true;
+    }
+
+    /// Searches payloads newest first, for as long as there is time, and leaves the rest for later.
+    pub fn refilter(&mut self, survey: &Survey, now: Time, has_time: &dyn Fn() -> bool) {
+        let is_due = std::mem::take(&mut self.is_stale)
+            || self.unsearched > 0
+            || self.filter.depends_on_time();
+        if self.filter.is_empty() || !is_due {
+            return;
+        }
+        self.matching.clear();
+        self.unsearched = 0;
+        self.searched.resize_with(survey.servers.len(), Vec::new);
+        let (mut lanes, mut searches) = (HashMap::new(), 0);
+        for &row in self.all.iter().rev() {
+            let (server, op) = row.get(survey);
+            if !self.filter.admits(server, op, now) {
+                continue;
+            }
+            if !self.filter.words.is_empty() {
+                let searched = &mut self.searched[row.server as usize];
+                searched.resize(server.state.operations().len(), None);
+                let known = &mut searched[row.position as usize];
+                if known.is_none_or(|known| known.with_response != op.response.is_some()) {
+                    // Some are searched however long the filtering took, so that the search ends.
+                    if self.unsearched > 0 || searches >= 256 && !has_time() {
+                        self.unsearched += 1;
+                        continue;
+                    }
+                    searches += 1
+                        + (op.request.length() + op.response.map_or(0, |r| r.length()))
+                            / (16 << 10);
+                    let lane = lanes
+                        .entry(row.server)
+                        .or_insert_with(|| File::open(server.folder.lane()).ok());
+                    let found = lane.as_ref().is_some_and(|lane| {
+                        self.filter.words.are_at(lane, op.request, op.response)
+                    });
+                    *known = Some(Searched { found, with_response: op.response.is_some() });
+                }
+                if !known.is_some_and(|known| known.found) {
+                    continue;
+                }
+            }
+            self.matching.push(row);
+        }
+        self.matching.reverse();
+    }
+}
+
+/// Sorts a list whose first `known` rows are sorted, touching only where the new ones belong.
+pub fn sort_in_new<Row: Ord + Copy>(rows: &mut [Row], known: usize) {
+    if let Some(earliest) = rows[known..].iter().min().copied() {
+        let start = rows[..known].partition_point(|row| *row < earliest);
+        rows[start..].sort();
+    }
+}
+
+/// Rows' summaries, read from the lane when they are first drawn.
+#[derive(Default)]
+pub struct Summaries(RefCell<HashMap<(OpRow, bool), String>>);
+
+impl Summaries {
+    pub fn get(&self, survey: &Survey, row: OpRow, secrets: Secrets) -> String {
+        let mut known = self.0.borrow_mut();
+        if known.len() > SUMMARIES_KEPT {
+            known.clear();
+        }
+        let (server, op) = row.get(survey);
+        let key = (row, secrets == Secrets::Masked);
+        known.entry(key).or_insert_with(|| summary::arguments(server, op, secrets)).clone()
+    }
+}

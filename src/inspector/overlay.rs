@@ -1,0 +1,165 @@
+//! What can lie over a screen and take its keys: help, a question, the editor, the filter line.
+
+use crossterm::event::Event;
+use ratatui::style::Style;
+use tui_textarea::{CursorMove, TextArea, WrapMode};
+
+use super::actions::Errand;
+use super::app::{App, Effect, Tab};
+use super::keymap::{Command, Scope};
+use super::operations::OpRow;
+use crate::report::action::Question;
+use crate::state::filter::Filter;
+use crate::text;
+
+pub enum Overlay {
+    Help { top: usize },
+    Question(Box<Asking>),
+    Editor(Box<Editor>),
+    Filter(Box<FilterLine>),
+}
+
+pub struct Asking {
+    pub question: Question,
+    /// Opens on Cancel, so that a stray Enter sends nothing.
+    pub on_confirm: bool,
+    pub errand: Errand,
+    /// Cancelling goes back to the edit, which is then not lost.
+    pub editor: Option<Box<Editor>>,
+}
+
+pub struct Editor {
+    pub op: OpRow,
+    pub text: TextArea<'static>,
+    pub original: String,
+    pub error: Option<String>,
+}
+
+pub struct FilterLine {
+    pub text: TextArea<'static>,
+    before: String,
+    pub error: Option<String>,
+}
+
+impl Overlay {
+    pub fn scopes(&self) -> &'static [Scope] {
+        match self {
+            Overlay::Help { .. } => &[Scope::Look, Scope::Move],
+            Overlay::Question(_) => &[Scope::Question],
+            Overlay::Editor(_) => &[Scope::Editor],
+            Overlay::Filter(_) => &[Scope::Filter],
+        }
+    }
+}
+
+fn text_area(content: &str) -> TextArea<'static> {
+    let mut area = TextArea::from(content.lines());
+    area.set_cursor_line_style(Style::new());
+    area
+}
+
+impl Editor {
+    pub fn new(op: OpRow, original: String) -> Editor {
+        let mut text = text_area(&original);
+        text.set_wrap_mode(WrapMode::Glyph);
+        text.set_tab_length(2);
+        text.move_cursor(CursorMove::Down);
+        text.move_cursor(CursorMove::End);
+        Editor { op, text, original, error: None }
+    }
+}
+
+impl App {
+    pub(super) fn open_filter(&mut self) {
+        let before = self.typed_filter().to_owned();
+        let mut text = text_area(&before);
+        text.move_cursor(CursorMove::End);
+        text.set_placeholder_text(
+            "state:lost tool:write* server: client: method: since:10m slower:2s -not text",
+        );
+        text.set_placeholder_style(Style::new().dim());
+        self.overlay = Some(Overlay::Filter(Box::new(FilterLine { text, before, error: None })));
+    }
+
+    pub fn typed_filter(&self) -> &str {
+        match self.tab {
+            Tab::Overview => "",
+            Tab::Operations => &self.operations.typed,
+            Tab::Wire => &self.wire.typed,
+        }
+    }
+
+    /// A filter that does not parse leaves the last good one in force.
+    pub(super) fn set_filter(&mut self, typed: &str) -> Result<(), String> {
+        let filter = Filter::parse(typed).map_err(|error| format!("{error:#}"))?;
+        let typed = typed.trim().to_owned();
+        match self.tab {
+            _ if typed == self.typed_filter() => {}
+            Tab::Overview => {}
+            Tab::Operations => self.operations.set_filter(typed, filter),
+            Tab::Wire => self.wire.set_filter(typed, filter),
+        }
+        Ok(())
+    }
+
+    /// Takes the overlay, and puts back whichever one is to stay.
+    pub(super) fn overlay_event(
+        &mut self,
+        overlay: Overlay,
+        command: Option<Command>,
+        event: &Event,
+    ) -> Option<Effect> {
+        self.overlay = match (overlay, command) {
+            (Overlay::Help { top }, Some(Command::Move(motion))) => {
+                let (page, rows) = (self.page(), super::view::help_length(self.size));
+                Some(Overlay::Help { top: motion.apply(top, rows.saturating_sub(page) + 1, page) })
+            }
+            (Overlay::Help { .. }, _) => None,
+
+            (Overlay::Question(mut asking), Some(Command::Switch)) => {
+                asking.on_confirm = !asking.on_confirm;
+                Some(Overlay::Question(asking))
+            }
+            (Overlay::Question(asking), Some(Command::Yes)) => {
+                return Some(Effect::Order(asking.errand));
+            }
+            (Overlay::Question(asking), Some(Command::Choose)) if asking.on_confirm => {
+                return Some(Effect::Order(asking.errand));
+            }
+            (Overlay::Question(asking), Some(_)) => asking.editor.map(Overlay::Editor),
+            (question @ Overlay::Question(_), None) => Some(question),
+
+            (Overlay::Editor(editor), Some(Command::Submit)) => Some(self.submit_edit(editor)),
+            (Overlay::Editor(_), Some(_)) => None,
+            (Overlay::Editor(mut editor), None) => {
+                editor.error.take_if(|_| type_into(&mut editor.text, event, "\n"));
+                Some(Overlay::Editor(editor))
+            }
+
+            (Overlay::Filter(line), Some(Command::Submit)) if line.error.is_none() => None,
+            (Overlay::Filter(line), Some(Command::Back)) => {
+                self.set_filter(&line.before).ok().and(None)
+            }
+            (Overlay::Filter(mut line), command) => {
+                if command.is_none() {
+                    type_into(&mut line.text, event, " ");
+                }
+                line.error = self.set_filter(&line.text.lines().join(" ")).err();
+                Some(Overlay::Filter(line))
+            }
+        };
+        None
+    }
+}
+
+/// Says whether the text changed. `line_break` stands for each one in pasted text.
+fn type_into(area: &mut TextArea<'_>, event: &Event, line_break: &str) -> bool {
+    match event {
+        Event::Paste(pasted) => {
+            let pasted = pasted.replace("\r\n", "\n");
+            let lines: Vec<_> = pasted.split(['\r', '\n']).map(text::printable).collect();
+            area.insert_str(lines.join(line_break))
+        }
+        _ => area.input(event.clone()),
+    }
+}

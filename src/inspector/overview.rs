@@ -1,0 +1,173 @@
+//! The Overview's rows, in four panels that share one selection.
+
+use std::time::Duration;
+
+use super::operations::OpRow;
+use super::scroller::Motion;
+use crate::journal::LinkState;
+use crate::report::status;
+use crate::state::{Health, Server, Survey};
+use crate::sys::clock::Time;
+use crate::wire::mcp::MethodKind;
+
+/// How long a server stays listed after it has stopped, and after it has failed or died.
+const STOPPED_STAYS: Duration = Duration::from_hours(1);
+const FAILED_STAYS: Duration = Duration::from_hours(24);
+/// How far back the Recent panel looks for calls.
+const RECENT_REACH: usize = 5_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Panel {
+    NeedsYou,
+    Servers,
+    InFlight,
+    Recent,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Item {
+    Op(OpRow),
+    Server(usize),
+    /// The row that stands for the servers that are folded away.
+    Folded,
+}
+
+#[derive(Default)]
+pub struct Overview {
+    pub rows: Vec<(Panel, Item)>,
+    pub selected: usize,
+    /// The panels that fit, with how many rows each shows.
+    pub heights: Vec<(Panel, usize)>,
+    pub folded: usize,
+    pub unfolded: bool,
+    /// Until the person moves it, the selection goes to what needs them.
+    has_moved: bool,
+}
+
+impl Overview {
+    pub fn selected(&self) -> Option<Item> {
+        Some(self.rows.get(self.selected)?.1)
+    }
+
+    /// The panel's rows, with their indexes.
+    pub fn panel(&self, panel: Panel) -> impl Iterator<Item = (usize, Item)> {
+        let rows = self.rows.iter().enumerate();
+        rows.filter(move |(_, row)| row.0 == panel).map(|(index, row)| (index, row.1))
+    }
+
+    pub fn go(&mut self, motion: Motion, page: usize) {
+        self.selected = motion.apply(self.selected, self.rows.len(), page);
+        self.has_moved = true;
+    }
+
+    pub fn rebuild(&mut self, survey: &Survey, all: &[OpRow], now: Time, height: usize) {
+        let (mut needs, mut open) = (Vec::new(), Vec::new());
+        for (place, server) in survey.shown() {
+            needs.extend(server.needing_person().map(|op| OpRow::new(survey, place, op)));
+            open.extend(status::in_flight(server).map(|op| OpRow::new(survey, place, op)));
+        }
+        needs.sort_by_key(|row| std::cmp::Reverse((row.get(survey).1.ended, *row)));
+        open.sort();
+
+        let mut servers: Vec<_> =
+            survey.shown().map(|(place, server)| (is_folded(server, now), place)).collect();
+        servers.sort_by_key(|&(folded, place)| {
+            let server = &survey.servers[place];
+            (folded, server.name(), server.state.definition.project())
+        });
+        self.folded = servers.iter().filter(|(folded, _)| *folded).count();
+        let mut servers: Vec<_> =
+            servers.into_iter().map(|(_, place)| Item::Server(place)).collect();
+        let listed = servers.len() - self.folded;
+        if self.folded > 0 {
+            servers.insert(listed, Item::Folded);
+            servers.truncate(if self.unfolded { usize::MAX } else { listed + 1 });
+        }
+
+        self.heights = share_height(height, [needs.len(), servers.len(), open.len()]);
+        let room = self
+            .heights
+            .iter()
+            .find(|(panel, _)| *panel == Panel::Recent)
+            .map_or(0, |(_, rows)| *rows);
+        let is_news = |row: &&OpRow| {
+            let op = row.get(survey).1;
+            !op.state.is_open() && !op.needs_person() && op.kind() != MethodKind::Housekeeping
+        };
+        // By their last news, so that a call comes to the top when it ends or is recovered.
+        let mut recent: Vec<_> =
+            all.iter().rev().take(RECENT_REACH).filter(is_news).copied().collect();
+        recent.sort_by_key(|row| {
+            let op = row.get(survey).1;
+            std::cmp::Reverse(
+                op.history().steps.last().map_or(op.ended, |step| step.at.max(op.ended)),
+            )
+        });
+        recent.truncate(room);
+
+        let before = self.rows.get(self.selected).copied();
+        let calls =
+            |panel, rows: Vec<OpRow>| rows.into_iter().map(move |row| (panel, Item::Op(row)));
+        self.rows = calls(Panel::NeedsYou, needs)
+            .chain(servers.into_iter().map(|item| (Panel::Servers, item)))
+            .chain(calls(Panel::InFlight, open))
+            .chain(calls(Panel::Recent, recent))
+            .collect();
+        self.keep_selection(before);
+    }
+
+    /// The selection goes with its item, except that one which has been dealt with hands it to
+    /// the next that needs the person.
+    fn keep_selection(&mut self, before: Option<(Panel, Item)>) {
+        let needs = self.panel(Panel::NeedsYou).count();
+        let moved_to = before.and_then(|(_, item)| self.rows.iter().position(|row| row.1 == item));
+        self.selected = match (before, moved_to) {
+            (Some((Panel::NeedsYou, _)), Some(index)) if index < needs => index,
+            (Some((Panel::NeedsYou, _)), _) => self.selected.min(needs.saturating_sub(1)),
+            _ if !self.has_moved => 0,
+            (_, Some(index)) => index,
+            (_, None) => self.selected.min(self.rows.len().saturating_sub(1)),
+        };
+    }
+}
+
+/// A probe is a client that only asked what the server offers.
+fn is_folded(server: &Server, now: Time) -> bool {
+    let quiet = now.since(server.state.last_event);
+    let is_probe =
+        || server.state.operations().iter().rev().all(|op| op.kind() == MethodKind::Housekeeping);
+    match server.health() {
+        Health::Link(LinkState::Stopped) => quiet > STOPPED_STAYS || is_probe(),
+        Health::Link(LinkState::Failed) if server.state.keeper.is_none() => quiet > FAILED_STAYS,
+        Health::Dead => quiet > FAILED_STAYS,
+        _ => false,
+    }
+}
+
+/// The first three panels take rows in turn until they have enough, and Recent gets the rest.
+/// On a short screen Recent goes first, and then the empty panels.
+fn share_height(height: usize, counts: [usize; 3]) -> Vec<(Panel, usize)> {
+    const BORDERS: usize = 2;
+    let mut wanted: Vec<_> =
+        [Panel::NeedsYou, Panel::Servers, Panel::InFlight].into_iter().zip(counts).collect();
+    if height < 12 {
+        wanted.retain(|&(panel, count)| count > 0 || panel == Panel::Servers);
+    }
+    let recent = if height >= 18 { BORDERS + 2 } else { 0 };
+    let mut heights: Vec<_> = wanted.iter().map(|&(panel, _)| (panel, 1)).collect();
+    let mut spare = height.saturating_sub(recent + heights.len() * (BORDERS + 1));
+    for round in 1..height {
+        for ((panel, rows), &(_, count)) in heights.iter_mut().zip(&wanted) {
+            // Calls come and go all the time; room for a few keeps the panels still.
+            let count =
+                if *panel == Panel::InFlight && height >= 18 { count.max(2) } else { count };
+            if spare > 0 && count > round {
+                (*rows, spare) = (*rows + 1, spare - 1);
+            }
+        }
+    }
+    if spare + recent > BORDERS {
+        heights.push((Panel::Recent, spare + recent - BORDERS));
+    }
+    heights
+}

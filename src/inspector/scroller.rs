@@ -1,0 +1,129 @@
+//! A selection in a sorted list that grows: it follows the end, or stays on its item.
+
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Motion {
+    Up,
+    Down,
+    PageUp,
+    PageDown,
+    First,
+    Last,
+}
+
+impl Motion {
+    /// The index that this leads to from `index`, in a list of `length`.
+    pub fn apply(self, index: usize, length: usize, page: usize) -> usize {
+        let target = match self {
+            Motion::Up => index.saturating_sub(1),
+            Motion::Down => index + 1,
+            Motion::PageUp => index.saturating_sub(page),
+            Motion::PageDown => index + page,
+            Motion::First => 0,
+            Motion::Last => length,
+        };
+        target.min(length.saturating_sub(1))
+    }
+}
+
+#[derive(Debug)]
+pub struct Scroller<Row> {
+    /// Absent while following.
+    anchor: Option<Anchor<Row>>,
+}
+
+#[derive(Debug)]
+struct Anchor<Row> {
+    selected: Row,
+    /// How far down the page the selection stands, so that it holds still as rows arrive.
+    line: usize,
+    /// The last row there was when following stopped.
+    last_seen: Row,
+}
+
+impl<Row> Default for Scroller<Row> {
+    fn default() -> Self {
+        Scroller { anchor: None }
+    }
+}
+
+impl<Row: Copy + Ord> Scroller<Row> {
+    /// If the selected row has been filtered out, the one after it.
+    pub fn index(&self, rows: &[Row]) -> Option<usize> {
+        let last = rows.len().checked_sub(1)?;
+        Some(
+            self.anchor
+                .as_ref()
+                .map_or(last, |a| rows.partition_point(|row| *row < a.selected).min(last)),
+        )
+    }
+
+    pub fn selected(&self, rows: &[Row]) -> Option<Row> {
+        Some(rows[self.index(rows)?])
+    }
+
+    pub fn visible(&self, rows: &[Row], page: usize) -> Range<usize> {
+        let line =
+            self.anchor.as_ref().map_or(page, |anchor| anchor.line).min(page.saturating_sub(1));
+        let top =
+            self.index(rows).unwrap_or(0).saturating_sub(line).min(rows.len().saturating_sub(page));
+        top..rows.len().min(top + page)
+    }
+
+    /// How many rows have arrived since following stopped. Absent while following.
+    pub fn unseen(&self, rows: &[Row]) -> Option<usize> {
+        let anchor = self.anchor.as_ref()?;
+        Some(rows.len() - rows.partition_point(|row| *row <= anchor.last_seen.max(anchor.selected)))
+    }
+
+    pub fn go(&mut self, motion: Motion, rows: &[Row], page: usize) {
+        let Some(index) = self.index(rows) else { return };
+        let target = motion.apply(index, rows.len(), page);
+        let line =
+            target.saturating_sub(self.visible(rows, page).start).min(page.saturating_sub(1));
+        match motion {
+            Motion::Down | Motion::PageDown | Motion::Last if target + 1 == rows.len() => {
+                self.follow()
+            }
+            _ => self.hold(rows[target], line, rows),
+        }
+    }
+
+    pub fn hold(&mut self, selected: Row, line: usize, rows: &[Row]) {
+        let last_seen =
+            self.anchor.as_ref().map(|anchor| anchor.last_seen).or(rows.last().copied());
+        let last_seen = last_seen.unwrap_or(selected).max(selected);
+        self.anchor = Some(Anchor { selected, line, last_seen });
+    }
+
+    /// Stops following, where the selection is.
+    pub fn stay(&mut self, rows: &[Row], page: usize) {
+        if let Some(index) = self.index(rows) {
+            self.hold(rows[index], index - self.visible(rows, page).start, rows);
+        }
+    }
+
+    pub fn follow(&mut self) {
+        self.anchor = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scrolling_up_stops_following_and_counts_the_new_rows() {
+        let (mut rows, mut scroller): (Vec<_>, _) = ((10..20).collect(), Scroller::default());
+        scroller.go(Motion::Up, &rows, 4);
+        assert_eq!(scroller.visible(&rows, 4), 6..10);
+        rows.insert(0, 1);
+        rows.extend(20..23);
+        assert_eq!((scroller.selected(&rows), scroller.unseen(&rows)), (Some(18), Some(3)));
+        assert_eq!(rows[scroller.visible(&rows, 4)], [16, 17, 18, 19]);
+        scroller.go(Motion::Last, &rows, 4);
+        rows.push(23);
+        assert_eq!((scroller.selected(&rows), scroller.unseen(&rows)), (Some(23), None));
+    }
+}

@@ -1,0 +1,175 @@
+//! A payload as a tree that folds. Only what is unfolded is parsed, a page of it at a time, so a
+//! huge message opens as quickly as it can be read.
+
+use std::collections::HashMap;
+
+use super::document::{Fold, Ink, Node, Row};
+use crate::report::mask::{MASK, Secrets};
+use crate::text;
+use crate::wire::json::{self, Object};
+
+/// Items or lines of text that a node shows at first.
+pub const PAGE: usize = 200;
+/// Past this many rows or levels, nodes start folded.
+const OPEN_ROWS: usize = 1_000;
+const OPEN_DEPTH: usize = 8;
+/// Deeper values can be copied, but not unfolded.
+const DEEPEST: usize = 32;
+
+pub struct Tree {
+    pub title: &'static str,
+    /// Valid JSON.
+    pub source: String,
+}
+
+/// How many items or lines each node shows, where a person has changed that. Zero is folded.
+pub type Folds = HashMap<Node, usize>;
+
+pub struct Layout<'a> {
+    pub folds: &'a Folds,
+    pub width: usize,
+    pub secrets: Secrets,
+}
+
+impl Tree {
+    /// The first of `members` that the message has, or else all of it.
+    pub fn of_message(title: &'static str, message: &str, members: &[&str]) -> Tree {
+        let source = match Object::parse(message) {
+            Some(object) => {
+                members.iter().find_map(|key| object.get(key)).unwrap_or(message).to_owned()
+            }
+            None => json::quote(message),
+        };
+        Tree { title, source }
+    }
+
+    pub fn rows(&self, index: usize, layout: &Layout<'_>) -> Vec<Row> {
+        let mut walk = Walk { tree: index, source: &self.source, layout, rows: Vec::new() };
+        walk.value(self.title, &self.source, 0);
+        walk.rows
+    }
+
+    /// A string's text, or any other value as JSON.
+    pub fn copy(&self, node: Node, key: &str, secrets: Secrets) -> String {
+        let source = &self.source[node.start..node.end];
+        match json::string(source) {
+            Some(string) if secrets.hides_member(key, &string) => MASK.into(),
+            Some(string) => secrets
+                .text(&string)
+                .replace(|c| text::steers_terminal(c) && !"\n\t".contains(c), "\u{fffd}"),
+            None => json::pretty(&secrets.json(source)),
+        }
+    }
+}
+
+struct Walk<'a> {
+    tree: usize,
+    source: &'a str,
+    layout: &'a Layout<'a>,
+    rows: Vec<Row>,
+}
+
+impl<'a> Walk<'a> {
+    fn value(&mut self, key: &str, value: &'a str, depth: usize) {
+        let start = value.as_ptr().addr() - self.source.as_ptr().addr();
+        let node = Node { tree: self.tree, start, end: start + value.len() };
+        let starts_open =
+            depth == 0 || depth < OPEN_DEPTH && self.rows.len() < OPEN_ROWS && key != "_meta";
+        let shown =
+            self.layout.folds.get(&node).copied().unwrap_or(if starts_open { PAGE } else { 0 });
+        let secrets = self.layout.secrets;
+        let label = secrets.line(key, 80);
+        let room = self.layout.width.saturating_sub(2 * depth + 4 + label.chars().count());
+        let head = |fold: Fold| {
+            let marker = match fold {
+                Fold::Open => "▾ ",
+                Fold::Closed => "▸ ",
+                _ => "  ",
+            };
+            let ink = if depth == 0 { Ink::Heading } else { Ink::Key };
+            let row = Row { node: Some(node), fold, depth, pieces: Vec::new() };
+            row.with(Ink::Faint, "  ".repeat(depth) + marker)
+                .with(ink, &label)
+                .with(Ink::Plain, "  ")
+        };
+
+        if let Some(string) = json::string(value) {
+            match &*string {
+                _ if secrets.hides_member(key, &string) => {
+                    self.rows.push(head(Fold::Leaf).with(Ink::Text, MASK))
+                }
+                "" => self.rows.push(head(Fold::Leaf).with(Ink::Faint, "\"\"")),
+                _ if fits(&string, room) => {
+                    self.rows.push(head(Fold::Leaf).with(Ink::Text, secrets.text(&string)))
+                }
+                _ if shown == 0 => self
+                    .rows
+                    .push(head(Fold::Closed).with(Ink::Faint, secrets.line(&string, 4 * room))),
+                _ => {
+                    self.rows
+                        .push(head(Fold::Open).with(Ink::Faint, text::size(string.len() as u64)));
+                    self.lines(&string, node, depth + 1, shown);
+                }
+            }
+        } else if !value.starts_with(['{', '['])
+            || json::tokens(value).nth(2).is_none()
+            || depth >= DEEPEST
+        {
+            self.rows.push(head(Fold::Leaf).with(Ink::Literal, secrets.line(value, 4 * room)));
+        } else if shown == 0 {
+            let preview = if value.len() <= 4096 {
+                secrets.json(value)
+            } else {
+                text::size(value.len() as u64)
+            };
+            self.rows.push(head(Fold::Closed).with(Ink::Faint, preview));
+        } else {
+            self.rows.push(head(Fold::Open));
+            let children = json::children(value);
+            for (index, (key, child)) in children.iter().enumerate().take(shown) {
+                self.value(key.as_deref().unwrap_or(&format!("[{index}]")), child, depth + 1);
+            }
+            if children.len() > shown {
+                self.more(
+                    node,
+                    depth + 1,
+                    shown,
+                    &text::count(children.len() - shown, "more item"),
+                );
+            }
+        }
+    }
+
+    fn lines(&mut self, string: &str, node: Node, depth: usize, shown: usize) {
+        let width = self.layout.width.saturating_sub(2 * depth + 2).max(10);
+        // No more than this can be on `shown` rows, with a margin for a secret across the cut.
+        let head = &string[..string.floor_char_boundary(shown * width * 4 + 256)];
+        let masked = self.layout.secrets.text(head);
+        let wrap = |line: &str| {
+            let line = line.replace('\t', "    ");
+            textwrap::wrap(&text::printable(&line), width)
+                .into_iter()
+                .map(|l| l.into_owned())
+                .collect::<Vec<_>>()
+        };
+        let mut lines = masked.lines().flat_map(wrap);
+        for line in lines.by_ref().take(shown) {
+            let row = Row { node: Some(node), depth, ..Row::default() };
+            self.rows.push(row.with(Ink::Faint, "  ".repeat(depth) + "│ ").with(Ink::Text, line));
+        }
+        if lines.next().is_some() || head.len() < string.len() {
+            self.more(node, depth, shown, "more text");
+        }
+    }
+
+    fn more(&mut self, node: Node, depth: usize, shown: usize, what: &str) {
+        let row = Row { node: Some(node), fold: Fold::More(shown), depth, pieces: Vec::new() };
+        self.rows.push(row.with(Ink::Faint, format!("{}… {what}", "  ".repeat(depth))));
+    }
+}
+
+fn fits(string: &str, room: usize) -> bool {
+    string.len() <= 4 * room
+        && !string.contains('\n')
+        && textwrap::core::display_width(&text::printable(string)) <= room
+}

@@ -1,0 +1,139 @@
+//! The lines around every screen: the tabs, the message line and the footer.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span};
+
+use super::grid::draw_clipped;
+use super::{cells, theme};
+use crate::inspector::app::{App, Subject, Tab};
+use crate::inspector::document::Fold;
+use crate::inspector::keymap::{self, BINDINGS, Command, Scope};
+use crate::inspector::overlay::Overlay;
+use crate::inspector::overview::{Item, Panel};
+use crate::report::mask::Secrets;
+
+pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let needs = app.overview.panel(Panel::NeedsYou).count();
+    let elsewhere = app.tab != Tab::Overview || app.details.is_some();
+    let flags = [
+        (needs > 0 && elsewhere && !app.is_loading()).then(|| {
+            format!("▲ {needs} need{} you", if needs == 1 { "s" } else { "" }).yellow().bold()
+        }),
+        (app.secrets == Secrets::Revealed).then(|| "revealed".red()),
+        app.survey.only_in().map(|_| "here".dim()),
+        app.read_only.then(|| "read-only".dim()),
+        Some(match (app.paused, app.is_loading()) {
+            (true, _) => "■ paused".yellow().bold(),
+            (false, true) => "◌ loading".yellow(),
+            (false, false) => "● live".green(),
+        }),
+    ];
+    let status: Line<'_> =
+        flags.into_iter().flatten().flat_map(|flag| [" ".into(), flag, " ".into()]).collect();
+
+    let tabs = |with_name: bool, with_words: bool| {
+        let tab = |(index, tab): (usize, Tab)| match tab == app.tab {
+            true => vec![
+                " ".into(),
+                format!(" {} {tab:?} ", index + 1).fg(theme::ACCENT).bold().reversed(),
+            ],
+            false if with_words => {
+                vec![format!("  {}", index + 1).dim(), format!(" {tab:?} ").into()]
+            }
+            false => vec![format!(" {}", index + 1).dim()],
+        };
+        let name = with_name.then(|| " lanewatch ".bold());
+        name.into_iter().chain(Tab::ALL.into_iter().enumerate().flat_map(tab)).collect::<Line<'_>>()
+    };
+    let fits = |tabs: &Line<'_>| tabs.width() + status.width() <= area.width.into();
+    let tabs = [tabs(true, true), tabs(false, true)]
+        .into_iter()
+        .find(fits)
+        .unwrap_or_else(|| tabs(false, false));
+    frame.render_widget(tabs, area);
+    frame.render_widget(status.right_aligned(), area);
+}
+
+pub fn message(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let area = Rect { x: area.x + 1, width: area.width - 2, ..area };
+    let line = match (&app.overlay, &app.note, app.hint) {
+        (Some(Overlay::Filter(filter)), ..) => {
+            frame.render_widget("/".fg(theme::ACCENT).bold(), area);
+            return frame.render_widget(
+                &filter.text,
+                Rect { x: area.x + 1, width: area.width - 1, ..area },
+            );
+        }
+        (_, Some(note), _) => cells::foreign(&note.text).style(theme::ink(note.ink)),
+        (None, None, Some(hint)) => hint.magenta(),
+        _ => return,
+    };
+    draw_clipped(frame, area, &line.into());
+}
+
+pub fn footer(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    if let Some(Overlay::Filter(filter)) = &app.overlay
+        && let Some(error) = &filter.error
+    {
+        return draw_clipped(frame, area, &cells::foreign(&format!(" {error}")).yellow().into());
+    }
+    let hint = |(command, name): (Command, Option<&'static str>)| {
+        let binding = keymap::binding(app.scopes(), command)?;
+        let key = format!(" {}", binding.keys[0].label()).fg(theme::ACCENT).bold();
+        Some([key, format!(" {} ", name.unwrap_or(binding.name)).into()])
+    };
+    let mut hints: Vec<[Span<'_>; 2]> = offered(app).into_iter().filter_map(hint).collect();
+    // Help and quit come last and stay; what is just before them matters least.
+    while hints.len() > 3
+        && hints.iter().flatten().map(Span::width).sum::<usize>() > area.width.into()
+    {
+        hints.remove(hints.len() - 3);
+    }
+    frame.render_widget(hints.into_iter().flatten().collect::<Line<'_>>(), area);
+}
+
+/// What applies to the selected row, most useful first, with another name where that fits better.
+fn offered(app: &App) -> Vec<(Command, Option<&'static str>)> {
+    let in_scope =
+        |scope: Scope| BINDINGS.iter().filter(move |b| b.scope == scope).map(|b| (b.command, None));
+    match &app.overlay {
+        Some(Overlay::Help { .. }) => return vec![(Command::Back, Some("close"))],
+        Some(overlay) => return in_scope(overlay.scopes()[0]).collect(),
+        None => {}
+    }
+    let subject = app.subject();
+    let enter = match (&app.details, subject) {
+        (Some(details), _) => details.row(details.cursor).and_then(|row| match row.fold {
+            Fold::Open => Some("fold"),
+            Fold::Closed => Some("unfold"),
+            Fold::More(_) => Some("show more"),
+            Fold::Leaf => None,
+        }),
+        (None, Some(_)) => Some("details"),
+        (None, None) => (app.tab == Tab::Overview && app.overview.selected() == Some(Item::Folded))
+            .then_some(if app.overview.unfolded { "fold" } else { "unfold" }),
+    };
+    let is_filtered = !app.typed_filter().is_empty();
+    let is_retry = matches!(subject, Some(Subject::Op(_)));
+    let others = [
+        enter.map(|name| (Command::Open, Some(name))),
+        app.related_operation().map(|_| (Command::ShowOperation, is_retry.then_some("original"))),
+        (app.details.is_some() || is_filtered)
+            .then(|| (Command::Back, app.details.is_none().then_some("clear"))),
+        app.paused.then_some((Command::Pause, Some("resume"))),
+        (app.details.is_none() && !app.operations.all.is_empty())
+            .then_some((Command::Filter, None)),
+        subject.map(|_| (Command::Copy, None)),
+        matches!(subject, Some(Subject::Op(_) | Subject::Server(_)))
+            .then_some((Command::ShowWire, None)),
+        app.details
+            .as_ref()
+            .map(|_| (Command::Reveal, (app.secrets == Secrets::Revealed).then_some("mask"))),
+        Some((Command::Help, None)),
+        Some((Command::Quit, None)),
+    ];
+    let can_run = |(command, _): &(Command, _)| matches!(command, Command::Act(action) if app.obstacle(*action).is_none());
+    in_scope(Scope::Act).filter(can_run).chain(others.into_iter().flatten()).collect()
+}

@@ -1,0 +1,55 @@
+//! The cells that several screens share.
+
+use ratatui::Frame;
+use ratatui::layout::{Margin, Rect};
+use ratatui::style::Stylize;
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Paragraph, Wrap};
+
+use crate::inspector::app::App;
+use crate::inspector::operations::OpRow;
+use crate::state::Server;
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::mcp::MethodKind;
+
+/// Anything that a peer or a user has written.
+pub fn foreign(text: &str) -> Span<'static> {
+    text::printable(text).into_owned().into()
+}
+
+pub fn server(app: &App, server: &Server) -> Line<'static> {
+    foreign(&app.survey.label(server)).into()
+}
+
+/// The tool and its arguments. The protocol's own requests stand back.
+pub fn call(app: &App, row: OpRow) -> Line<'static> {
+    let op = row.get(&app.survey).1;
+    let (title, arguments) =
+        (foreign(op.title()), app.summaries.get(&app.survey, row, app.secrets));
+    match op.kind() {
+        MethodKind::Housekeeping => Line::from_iter([title.dim(), " ".into(), arguments.dim()]),
+        _ => Line::from_iter([title.bold(), " ".into(), arguments.into()]),
+    }
+}
+
+/// The time of day, or the date for what is older than half a day.
+pub fn clock(app: &App, at: Time, format: &str) -> Line<'static> {
+    at.local(if app.now.since(at).as_secs() < 43_200 { format } else { "%b %d %H:%M" }).dim().into()
+}
+
+/// What an empty panel says.
+pub fn teach(frame: &mut Frame<'_>, area: Rect, lines: Vec<Line<'_>>) {
+    frame.render_widget(
+        Paragraph::new(lines).wrap(Wrap { trim: false }),
+        area.inner(Margin::new(2, 0)),
+    );
+}
+
+/// `12,345`
+pub fn number(value: usize) -> String {
+    match value {
+        0..1_000 => value.to_string(),
+        _ => format!("{},{:03}", number(value / 1_000), value % 1_000),
+    }
+}

@@ -1,0 +1,142 @@
+//! Rows in columns that are as wide as their content, and drop out as the screen narrows.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::Line;
+
+use super::theme::ACCENT;
+
+const GAP: usize = 2;
+/// The selection's marker and a space.
+const MARGIN: u16 = 2;
+
+#[derive(Clone, Copy)]
+pub struct Column {
+    pub title: &'static str,
+    /// For a column that stretches, the least that is worth having.
+    pub min: usize,
+    pub max: usize,
+    pub right: bool,
+    /// Columns drop out lowest rank first. Those without one stay.
+    pub rank: Option<u8>,
+}
+
+impl Column {
+    pub const fn new(title: &'static str, min: usize, max: usize) -> Column {
+        Column { title, min, max, right: false, rank: None }
+    }
+
+    /// Shares what the others leave.
+    pub const fn stretch(title: &'static str, min: usize) -> Column {
+        Column::new(title, min, usize::MAX)
+    }
+
+    pub const fn right(self) -> Column {
+        Column { right: true, ..self }
+    }
+
+    pub const fn drops(self, rank: u8) -> Column {
+        Column { rank: Some(rank), ..self }
+    }
+
+    fn stretches(self) -> bool {
+        self.max == usize::MAX
+    }
+}
+
+pub struct Grid<'a> {
+    pub columns: &'a [Column],
+    /// The last cell of a short row spans the rest.
+    pub rows: Vec<Vec<Line<'a>>>,
+    pub selected: Option<usize>,
+    pub headed: bool,
+}
+
+impl Grid<'_> {
+    pub fn draw(mut self, frame: &mut Frame<'_>, area: Rect) {
+        let widths = self.widths(area.width.saturating_sub(MARGIN + 1).into());
+        if self.headed {
+            self.rows
+                .insert(0, self.columns.iter().map(|column| column.title.dim().into()).collect());
+        }
+        let selected = self.selected.map(|index| index + usize::from(self.headed));
+        for (index, (cells, line)) in self.rows.iter().zip(area.rows()).enumerate() {
+            let mut x = line.x + MARGIN;
+            for (place, (cell, column)) in cells.iter().zip(self.columns).enumerate() {
+                let width = widths[place];
+                let spans_rest = cells.len() < self.columns.len() && place + 1 == cells.len();
+                let width =
+                    if spans_rest { line.right().saturating_sub(x + 1).into() } else { width };
+                let indent = if column.right { width.saturating_sub(cell.width()) } else { 0 };
+                let place = Rect { x: x + indent as u16, width: (width - indent) as u16, ..line };
+                draw_clipped(frame, place.intersection(line), cell);
+                x += if width == 0 { 0 } else { (width + GAP) as u16 };
+            }
+            if selected == Some(index) {
+                mark_selected(frame, line);
+            }
+        }
+    }
+
+    /// Zero for a column that is empty or has dropped out.
+    fn widths(&self, available: usize) -> Vec<usize> {
+        let content = |index: usize| {
+            let cells = self
+                .rows
+                .iter()
+                .filter(|row| row.len() == self.columns.len() || index + 1 < row.len())
+                .map(|row| &row[index]);
+            cells.map(Line::width).max().unwrap_or(0)
+        };
+        let natural: Vec<_> = (0..self.columns.len()).map(content).collect();
+        let mut widths: Vec<_> = (self.columns.iter().zip(&natural))
+            .map(|(column, &natural)| match column.stretches() {
+                true => column.min,
+                false => natural.clamp(column.min, column.max),
+            })
+            .collect();
+        let used = |widths: &[usize]| {
+            widths.iter().filter(|w| **w > 0).map(|w| w + GAP).sum::<usize>().saturating_sub(GAP)
+        };
+        while used(&widths) > available {
+            let droppable = (0..widths.len())
+                .filter(|&index| widths[index] > 0 && self.columns[index].rank.is_some());
+            match droppable.min_by_key(|&index| self.columns[index].rank) {
+                Some(index) => widths[index] = 0,
+                None => widths.iter_mut().max().into_iter().for_each(|widest| *widest -= 1),
+            }
+        }
+        // A cell at a time, to whichever is cut and narrowest, and the rest to the last.
+        let stretching: Vec<_> =
+            (0..widths.len()).filter(|&i| self.columns[i].stretches() && widths[i] > 0).collect();
+        for _ in used(&widths)..available {
+            let cut = stretching.iter().filter(|&&index| widths[index] < natural[index]);
+            if let Some(&index) = cut.min_by_key(|&&index| widths[index]).or(stretching.last()) {
+                widths[index] += 1;
+            }
+        }
+        widths
+    }
+}
+
+/// With an ellipsis where it does not fit.
+pub fn draw_clipped(frame: &mut Frame<'_>, area: Rect, line: &Line<'_>) {
+    if area.is_empty() {
+        return;
+    }
+    let is_cut = line.width() > area.width.into();
+    let (end, _) =
+        frame.buffer_mut().set_line(area.x, area.y, line, area.width - u16::from(is_cut));
+    if is_cut {
+        frame.buffer_mut().set_string(end, area.y, "…", Style::new().dim());
+    }
+}
+
+/// Reversed in one colour: reversing each of a row's colours makes a patchwork.
+fn mark_selected(frame: &mut Frame<'_>, line: Rect) {
+    frame
+        .buffer_mut()
+        .set_style(line, Style::new().fg(ACCENT).bg(Color::Reset).not_dim().reversed());
+    frame.buffer_mut().set_string(line.x, line.y, "▶", Style::new());
+}

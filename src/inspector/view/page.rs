@@ -1,0 +1,103 @@
+//! Whole pages of text: the details of a row, and the welcome for an empty home.
+
+use ratatui::Frame;
+use ratatui::layout::Rect;
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+
+use super::grid::draw_clipped;
+use super::{cells, theme};
+use crate::inspector::app::{App, Subject};
+use crate::inspector::details::Details;
+use crate::report::status::{HOW_TO_WRAP, NO_SERVERS};
+
+pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App, details: &Details, has_cursor: bool) {
+    let mut block = theme::panel(title(app, details.subject), Style::new().dim());
+    let inside = block.inner(area);
+    let page = usize::from(inside.height);
+    let top = details.top(page);
+    if details.len() > page {
+        let position = format!("{}–{} of {}", top + 1, top + page, cells::number(details.len()));
+        block = block.title_bottom(theme::caption(position.dim()).right_aligned());
+    }
+    frame.render_widget(block, area);
+    for (index, place) in (top..).zip(inside.rows()) {
+        let Some(row) = details.row(index) else { break };
+        let marker = if has_cursor && index == details.cursor {
+            "▶ ".fg(theme::ACCENT)
+        } else {
+            "  ".into()
+        };
+        let pieces =
+            row.pieces.iter().map(|(ink, text)| Span::styled(text.as_str(), theme::ink(*ink)));
+        draw_clipped(frame, place, &[marker].into_iter().chain(pieces).collect());
+    }
+}
+
+fn title(app: &App, subject: Subject) -> Line<'static> {
+    let label = |server| cells::foreign(&app.survey.label(server));
+    let parts = match subject {
+        Subject::Op(row) => {
+            let (server, op) = row.get(&app.survey);
+            let project = cells::foreign(server.state.definition.project());
+            let place = format!("on {} in {project}", cells::foreign(server.name())).dim();
+            vec![
+                server.id(op).to_string().bold(),
+                theme::state(op),
+                cells::foreign(op.title()).bold(),
+                place,
+            ]
+        }
+        Subject::Server(place) => {
+            let server = &app.survey.servers[place];
+            vec![
+                label(server).bold(),
+                Span::styled(server.health().word(), theme::health(server.health()).1),
+            ]
+        }
+        Subject::Line(row) => {
+            let (server, op) = row.get(&app.survey);
+            let id = op.map(|op| server.id(op).to_string().dim());
+            ["Wire".bold(), label(server)].into_iter().chain(id).collect()
+        }
+    };
+    parts.into_iter().flat_map(|part| ["  ".into(), part]).skip(1).collect()
+}
+
+pub fn welcome(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let block = theme::panel("Servers".bold(), Style::new().dim());
+    let inside = block.inner(area);
+    frame.render_widget(block, area);
+    let [before, after] = HOW_TO_WRAP;
+    let home = cells::foreign(&app.survey.home.root().to_string_lossy());
+    let lines: Vec<Line<'_>> = match (&app.fault, app.survey.only_in()) {
+        (Some(fault), _) => vec!["".into(), cells::foreign(fault).red().into()],
+        _ if app.is_loading() => vec!["".into(), "Reading the history…".dim().into()],
+        (None, Some(folder)) => vec![
+            "".into(),
+            cells::foreign(&format!("No server has run in {}.", folder.display())).bold().into(),
+            "".into(),
+            "Start lanewatch without --here to see every project.".into(),
+        ],
+        (None, None) => vec![
+            "".into(),
+            NO_SERVERS.bold().into(),
+            "".into(),
+            "In your agent's MCP config, put `lanewatch run --` in front of a command:".into(),
+            "".into(),
+            format!("- {before}").red().into(),
+            format!("+ {after}").green().into(),
+            "".into(),
+            "Restart the agent, and its calls appear here as they happen.".into(),
+            "".into(),
+            Line::from_iter([
+                "To look around first, run ".into(),
+                "lanewatch demo".fg(theme::ACCENT),
+                ".".into(),
+            ]),
+            "".into(),
+            format!("Watching {home}").dim().into(),
+        ],
+    };
+    cells::teach(frame, inside, lines);
+}

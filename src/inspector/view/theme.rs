@@ -1,0 +1,65 @@
+//! Colours from the terminal's own palette, and no backgrounds, so that light themes work.
+//! Every state is also a word. Blue is left out: many dark palettes make it unreadable.
+
+use ratatui::style::{Color, Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, BorderType};
+
+use crate::inspector::document::Ink;
+use crate::journal::LinkState;
+use crate::report::summary;
+use crate::state::{Health, OpState, Operation};
+use crate::wire::mcp::Outcome;
+
+pub const ACCENT: Color = Color::Cyan;
+
+pub fn ink(ink: Ink) -> Style {
+    let style = Style::new();
+    match ink {
+        Ink::Plain | Ink::Text => style,
+        Ink::Faint => style.dim(),
+        Ink::Heading => style.bold(),
+        Ink::Key => style.cyan(),
+        Ink::Literal => style.magenta(),
+        Ink::Good => style.green(),
+        Ink::Warning => style.yellow(),
+        Ink::Bad => style.red(),
+    }
+}
+
+pub fn state(op: &Operation) -> Span<'static> {
+    let word = summary::state_word(op);
+    match op.state {
+        OpState::InFlight if op.is_abandoned() => word.yellow(),
+        OpState::Queued | OpState::InFlight => word.cyan(),
+        OpState::Delivered if op.outcome == Some(Outcome::Error) => word.red(),
+        OpState::Delivered | OpState::Cancelled => word.dim(),
+        OpState::Lost => word.yellow().bold(),
+        OpState::Recovered => word.green().bold(),
+        OpState::Replayed => word.green(),
+        OpState::InDoubt => word.red().bold(),
+        OpState::Refused => word.magenta(),
+    }
+}
+
+pub fn health(health: Health) -> (&'static str, Style) {
+    match health {
+        Health::Link(LinkState::Connected) => ("●", ink(Ink::Good)),
+        Health::Link(LinkState::Connecting | LinkState::Lingering) => ("◐", ink(Ink::Warning)),
+        Health::Link(LinkState::Stopped) => ("○", ink(Ink::Faint)),
+        Health::Link(LinkState::Failed) | Health::Dead | Health::Unreadable => ("✕", ink(Ink::Bad)),
+    }
+}
+
+pub fn panel<'a>(title: impl Into<Line<'a>>, border: Style) -> Block<'a> {
+    Block::bordered().border_type(BorderType::Rounded).border_style(border).title(caption(title))
+}
+
+/// Text on a border, which would otherwise take the border's style.
+pub fn caption<'a>(text: impl Into<Line<'a>>) -> Line<'a> {
+    let mut line = text.into();
+    line.spans.insert(0, " ".into());
+    line.spans.push(" ".into());
+    let style = Style::new().fg(Color::Reset).not_dim().patch(line.style);
+    line.style(style)
+}
