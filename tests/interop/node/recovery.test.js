@@ -1,0 +1,159 @@
+// Timeouts, retries and Stop in the older era. What ran is read from the server's own log.
+
+import assert from "node:assert/strict";
+import { Agent, textOf } from "./agent.js";
+import { eventually, sandboxed } from "./sandbox.js";
+
+/**
+ * @import { Sandbox } from "./sandbox.js"
+ * @typedef {Awaited<ReturnType<Agent["callTool"]>>} Result
+ */
+
+const DEPLOY = { name: "deploy" };
+const ONE_RUN = ["started", "finished"];
+
+/** @param {Result} result */
+const replayMark = ({ _meta: meta }) => meta?.["dev.lanewatch/replayed"];
+
+/** @type {(sandbox: Sandbox, env?: Record<string, string>) => Promise<Agent>} */
+const connect = async (sandbox, env) => {
+  const agent = await Agent.start(sandbox, sandbox.proxied("witness", env));
+  // From here on the client checks every result against the listed schema, replays included.
+  const { tools } = await agent.listTools();
+  const schema = tools.find((tool) => tool.name === "deploy")?.outputSchema;
+  assert.equal(schema?.additionalProperties, false);
+  return agent;
+};
+
+/** @type {(sandbox: Sandbox, agent: Agent) => Promise<void>} */
+const timeOut = async (sandbox, agent) => {
+  await assert.rejects(agent.callTool(DEPLOY, undefined, { timeout: 1000 }), /timed out/);
+  await eventually(() => sandbox.witnessed(), ["started"]);
+  await eventually(() => sandbox.operations("deploy")[0].abandoned, true);
+};
+
+/** @type {(sandbox: Sandbox, agent: Agent) => Promise<void>} */
+const loseAnswer = async (sandbox, agent) => {
+  await timeOut(sandbox, agent);
+  sandbox.openGate();
+  await eventually(() => sandbox.states("deploy"), ["lost"]);
+};
+
+/** @type {(sandbox: Sandbox, agent: Agent) => Promise<Result>} */
+const retryWhileRunning = async (sandbox, agent) => {
+  const retry = agent.callTool(DEPLOY);
+  await eventually(() => sandbox.states("deploy").length, 2);
+  sandbox.openGate();
+  return retry;
+};
+
+/** @type {(sandbox: Sandbox, result: Result) => void} */
+const assertReplayOfOnlyRun = (sandbox, result) => {
+  assert.deepEqual(sandbox.witnessed(), ONE_RUN);
+  assert.deepEqual(result.structuredContent, { run: 1 });
+  assert.ok(!result.isError);
+  assert.ok(replayMark(result));
+  assert.match(textOf(result), /was not run again/);
+};
+
+/** @type {(result: Result, run: number) => void} */
+const assertFresh = (result, run) => {
+  assert.deepEqual(result.structuredContent, { run });
+  assert.equal(replayMark(result), undefined);
+};
+
+/** @param {Result} result */
+const assertWarning = (result) => {
+  assert.equal(result.isError, true);
+  assert.equal(result.structuredContent, undefined);
+  assert.match(textOf(result), /may already have happened/);
+};
+
+sandboxed(
+  "a long operation on server-everything is in flight, lost, then recovered",
+  async (sandbox) => {
+    const agent = await Agent.start(sandbox, sandbox.proxied("everything"));
+    const call = { name: "trigger-long-running-operation", arguments: { duration: 5, steps: 5 } };
+    let progress = 0;
+    const options = { timeout: 3000, onprogress: () => progress++ };
+    const timedOut = assert.rejects(agent.callTool(call, undefined, options), /timed out/);
+    await eventually(() => progress > 0, true);
+    assert.deepEqual(sandbox.states(call.name), ["in-flight"]);
+    await timedOut;
+    await eventually(() => sandbox.states(call.name), ["lost"]);
+
+    // A second run would take 5 s, and time out like the first.
+    const result = await agent.callTool(call, undefined, options);
+    assert.match(textOf(result), /Long running operation completed/);
+    assert.match(textOf(result), /was not run again/);
+    assert.equal(Object(replayMark(result)).operation, sandbox.operations(call.name)[0].id);
+    await eventually(() => sandbox.states(call.name), ["recovered", "replayed"]);
+  },
+);
+
+sandboxed("a retry joins the running call", async (sandbox) => {
+  const agent = await connect(sandbox);
+  await timeOut(sandbox, agent);
+  assertReplayOfOnlyRun(sandbox, await retryWhileRunning(sandbox, agent));
+});
+
+sandboxed("a retry gets the receipt, and the next call runs", async (sandbox) => {
+  const agent = await connect(sandbox);
+  await loseAnswer(sandbox, agent);
+  assertReplayOfOnlyRun(sandbox, await agent.callTool(DEPLOY));
+  assertFresh(await agent.callTool(DEPLOY), 2);
+  assert.deepEqual(sandbox.witnessed(), [...ONE_RUN, ...ONE_RUN]);
+});
+
+sandboxed("a deliberate repeat runs twice", async (sandbox) => {
+  const agent = await connect(sandbox);
+  sandbox.openGate();
+  assertFresh(await agent.callTool(DEPLOY), 1);
+  assertFresh(await agent.callTool(DEPLOY), 2);
+  assert.deepEqual(sandbox.witnessed(), [...ONE_RUN, ...ONE_RUN]);
+});
+
+sandboxed("Stop reaches the server, and its retry is warned first", async (sandbox) => {
+  const stopped = ["cancelled: the user pressed Stop", "interrupted", "started"];
+  const agent = await connect(sandbox);
+  const stop = new AbortController();
+  const call = agent.callTool(DEPLOY, undefined, { signal: stop.signal });
+  await eventually(() => sandbox.witnessed(), ["started"]);
+  stop.abort("the user pressed Stop");
+  await assert.rejects(call, /pressed Stop/);
+  // The server logs the notification and the interruption in either order.
+  await eventually(() => sandbox.witnessed().toSorted(), stopped);
+  assert.deepEqual(sandbox.states("deploy"), ["in-doubt"]);
+
+  sandbox.openGate();
+  assertWarning(await agent.callTool(DEPLOY));
+  assert.deepEqual(sandbox.witnessed().toSorted(), stopped);
+  assertFresh(await agent.callTool(DEPLOY), 2);
+  assert.deepEqual(sandbox.witnessed().slice(stopped.length), ONE_RUN);
+});
+
+sandboxed("a receipt outlives the keeper, and reaches only its caller", async (sandbox) => {
+  const first = await connect(sandbox);
+  await loseAnswer(sandbox, first);
+  await first.close();
+  await eventually(() => sandbox.processes(), []);
+
+  const stranger = await connect(sandbox, { ACCOUNT: "another" });
+  assertWarning(await stranger.callTool(DEPLOY));
+  await stranger.close();
+  const next = await connect(sandbox);
+  assertReplayOfOnlyRun(sandbox, await next.callTool(DEPLOY));
+});
+
+sandboxed(
+  "the next client joins a call whose client closed without cancelling",
+  async (sandbox) => {
+    const first = await connect(sandbox);
+    const cutOff = assert.rejects(first.callTool(DEPLOY), /Connection closed/);
+    await eventually(() => sandbox.witnessed(), ["started"]);
+    await first.close();
+    await cutOff;
+    const next = await connect(sandbox);
+    assertReplayOfOnlyRun(sandbox, await retryWhileRunning(sandbox, next));
+  },
+);

@@ -1,0 +1,119 @@
+// One test's home: the commands that start servers in it, and what can be seen from outside.
+
+import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
+import fs from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
+import { test } from "node:test";
+import { setTimeout as delay } from "node:timers/promises";
+import { isDeepStrictEqual } from "node:util";
+
+/**
+ * @import { StdioServerParameters } from "@modelcontextprotocol/sdk/client/stdio.js"
+ * @typedef {{ name: string, arguments: Record<string, unknown>, says: string, fails?: true }} Call
+ * @typedef {{ command: string[], asks: string[], progress: number[], calls: Call[],
+ *   resource?: string, prompt?: string }} Server
+ */
+
+const { INTEROP_BINARY: BINARY = "", INTEROP_SOURCES: SOURCES = "", PATH = "" } = process.env;
+assert.ok(BINARY && SOURCES, "start these tests with tests/interop/run");
+const PATIENCE_MS = 20_000;
+
+/** @type {Record<string, Server>} */
+export const SERVERS = JSON.parse(fs.readFileSync(join(SOURCES, "servers.json"), "utf8"));
+
+/** @type {(probe: () => unknown, expected: unknown) => Promise<void>} */
+export const eventually = async (probe, expected) => {
+  const deadline = performance.now() + PATIENCE_MS;
+  while (performance.now() < deadline) {
+    if (isDeepStrictEqual(await probe(), expected)) return;
+    await delay(20);
+  }
+  assert.deepEqual(await probe(), expected);
+};
+
+/**
+ * A test that fails unless its processes end with the last client, before `stop` is tried.
+ * @type {(name: string, body: (sandbox: Sandbox) => Promise<void>) => void}
+ */
+export const sandboxed = (name, body) => {
+  test(name, async () => {
+    const sandbox = new Sandbox();
+    try {
+      await body(sandbox).finally(() => Promise.all(sandbox.clients.map((each) => each.close())));
+      await eventually(() => sandbox.processes(), []);
+    } finally {
+      sandbox.lanewatch("stop", "--all", "--wait", "--yes");
+      fs.rmSync(sandbox.home, { recursive: true });
+    }
+  });
+};
+
+export class Sandbox {
+  home = fs.realpathSync(fs.mkdtempSync(join(tmpdir(), "home-")));
+  project = join(this.home, "project");
+  /** @type {{ close(): Promise<void> }[]} */
+  clients = [];
+  #env = { HOME: this.home, PATH };
+
+  constructor() {
+    fs.mkdirSync(this.project);
+  }
+
+  /** @param {string} server */
+  direct(server) {
+    const [command, ...args] = SERVERS[server].command.map((word) =>
+      word.replace("{sources}", SOURCES),
+    );
+    // Every server gets the home as its last argument, which is how `processes` finds it.
+    return { command, args: [...args, this.home], env: this.#env, cwd: this.home };
+  }
+
+  /** @type {(server: string, extraEnv?: Record<string, string>) => StdioServerParameters} */
+  proxied(server, extraEnv = {}) {
+    const { command, args, env, cwd } = this.direct(server);
+    return {
+      command: BINARY,
+      args: ["run", "--", command, ...args],
+      env: { ...env, ...extraEnv },
+      cwd,
+    };
+  }
+
+  /** @param {string[]} args */
+  lanewatch(...args) {
+    return execFileSync(BINARY, args, { env: this.#env, encoding: "utf8", timeout: PATIENCE_MS });
+  }
+
+  /** @type {(tool: string) => { id: string, state: string, abandoned: boolean }[]} */
+  operations(tool) {
+    const rows = lines(this.lanewatch("ops", "--json")).map((line) => JSON.parse(line));
+    return rows.filter((row) => row.tool === tool);
+  }
+
+  /** @param {string} tool */
+  states(tool) {
+    return this.operations(tool).map((operation) => operation.state);
+  }
+
+  witnessed() {
+    const log = join(this.home, "witness.log");
+    return fs.existsSync(log) ? lines(fs.readFileSync(log, "utf8")) : [];
+  }
+
+  openGate() {
+    fs.writeFileSync(join(this.home, "gate"), "");
+  }
+
+  /** Shims, keepers and servers. A zombie has ended, however late it is reaped. */
+  processes() {
+    const table = execFileSync("ps", ["-Aww", "-o", "stat=,pid=,args="], { encoding: "utf8" });
+    return lines(table).filter((row) => row.includes(this.home) && !row.startsWith("Z"));
+  }
+}
+
+/** @param {string} text */
+function lines(text) {
+  return text.split("\n").filter(Boolean);
+}
