@@ -1,0 +1,7 @@
+//! The real binary, end to end, between a scripted agent and the server in `server/`.
+//!
+//! Whether something ran is always judged by that server's own log. Tests wait for conditions,
+//! never for time to pass.
+
+mod receipts;
+mod support;

@@ -1,0 +1,227 @@
+//! An MCP client that speaks lines to a shim, and reads only when it is told to.
+
+use std::io::{self, BufRead, BufReader, PipeReader, Write};
+use std::os::fd::OwnedFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command, Stdio};
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::{Value, json};
+
+use super::{Exited, PATIENCE, wait_until};
+
+pub struct Agent {
+    shim: Child,
+    stdout: Option<Pipe>,
+    stderr: Option<Pipe>,
+    last_id: u64,
+}
+
+impl Agent {
+    pub(super) fn spawn(mut command: Command) -> Agent {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let mut shim = command.process_group(0).spawn().unwrap();
+        let (stdout, stderr) =
+            (shim.stdout.take().map(Pipe::new), shim.stderr.take().map(Pipe::new));
+        Agent { shim, stdout, stderr, last_id: 100 }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.shim.id()
+    }
+
+    pub fn try_send(&mut self, line: impl AsRef<[u8]>) -> io::Result<()> {
+        self.shim.stdin.as_mut().unwrap().write_all(&[line.as_ref(), b"\n"].concat())
+    }
+
+    pub fn send(&mut self, line: impl AsRef<[u8]>) {
+        self.try_send(line).expect("the shim reads its input");
+    }
+
+    #[track_caller]
+    pub fn read_line(&mut self) -> String {
+        let Some(line) = self.stdout.as_mut().unwrap().next() else {
+            panic!("the shim ended: {:#?}", self.wait());
+        };
+        line.trim_end_matches('\n').to_owned()
+    }
+
+    #[track_caller]
+    pub fn read(&mut self) -> Value {
+        self.read_line().parse().expect("only JSON reaches the agent")
+    }
+
+    /// Insists that it comes next, so every test notices a stray or repeated message.
+    #[track_caller]
+    pub fn answer(&mut self, id: u64) -> Answer {
+        let message = self.read();
+        assert_eq!(message["id"], id, "{message}");
+        Answer(message)
+    }
+
+    /// Returns the request's id.
+    pub fn begin(&mut self, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        let id = self.last_id;
+        self.send(
+            json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string(),
+        );
+        id
+    }
+
+    #[track_caller]
+    pub fn request(&mut self, method: &str, params: Value) -> Answer {
+        let id = self.begin(method, params);
+        self.answer(id)
+    }
+
+    pub fn begin_handshake(&mut self) -> u64 {
+        let client = json!({"name": "test-agent", "version": "1"});
+        let params =
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": client});
+        self.begin("initialize", params)
+    }
+
+    #[track_caller]
+    pub fn connect(&mut self) {
+        let id = self.begin_handshake();
+        assert_eq!(self.answer(id).0["result"]["serverInfo"]["name"], "test-server");
+        self.send(r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#);
+        self.request("tools/list", json!({}));
+    }
+
+    pub fn begin_call(&mut self, tool: &str, text: &str) -> u64 {
+        self.begin("tools/call", json!({"name": tool, "arguments": {"text": text}}))
+    }
+
+    #[track_caller]
+    pub fn call(&mut self, tool: &str, text: &str) -> Answer {
+        let id = self.begin_call(tool, text);
+        self.answer(id)
+    }
+
+    /// The server answers once the gate `slow` is open.
+    pub fn begin_slow_call(&mut self, tool: &str, text: &str) -> u64 {
+        self.begin("tools/call", json!({"name": tool, "arguments": {"text": text, "gate": "slow"}}))
+    }
+
+    #[track_caller]
+    pub fn slow_call(&mut self, tool: &str, text: &str) -> Answer {
+        let id = self.begin_slow_call(tool, text);
+        self.answer(id)
+    }
+
+    /// Its answer proves that lanewatch and the server have read everything before it.
+    #[track_caller]
+    pub fn ping(&mut self) {
+        assert_eq!(self.request("ping", json!({})).0["result"], json!({}));
+    }
+
+    #[track_caller]
+    pub fn cancel(&mut self, id: u64, reason: &str) {
+        let (method, params) =
+            ("notifications/cancelled", json!({"requestId": id, "reason": reason}));
+        self.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string());
+        self.ping();
+    }
+
+    /// Makes a slow call and times out on it, in the words of the TypeScript SDK.
+    #[track_caller]
+    pub fn time_out_on(&mut self, tool: &str, text: &str) {
+        let id = self.begin_slow_call(tool, text);
+        self.cancel(id, "McpError: MCP error -32001: Request timed out");
+    }
+
+    pub fn close_input(&mut self) {
+        self.shim.stdin = None;
+    }
+
+    pub fn close_output(&mut self) {
+        (self.stdout, self.stderr) = (None, None);
+    }
+
+    /// The whole process group, as agents do.
+    pub fn kill(&mut self) -> Exited {
+        kill_process_group(Pid::from_child(&self.shim), Signal::KILL).unwrap();
+        self.wait()
+    }
+
+    #[track_caller]
+    pub fn quit(&mut self) -> Exited {
+        self.close_input();
+        self.wait()
+    }
+
+    /// Waits for the shim and both its streams to end, and returns what had not been read.
+    #[track_caller]
+    pub fn wait(&mut self) -> Exited {
+        let [stdout, stderr] =
+            [&mut self.stdout, &mut self.stderr].map(|pipe| pipe.iter_mut().flatten().collect());
+        wait_until("the shim exits", || self.shim.try_wait().unwrap().is_some());
+        Exited { code: self.shim.try_wait().unwrap().unwrap().code(), stdout, stderr }
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        let _ = self.shim.kill();
+        let _ = self.shim.wait();
+    }
+}
+
+#[derive(Debug)]
+pub struct Answer(pub Value);
+
+impl Answer {
+    /// The text blocks of a successful result, a line each.
+    #[track_caller]
+    pub fn text(&self) -> String {
+        assert_eq!(self.0["result"]["isError"], false, "{}", self.0);
+        self.blocks()
+    }
+
+    /// The text of a tool error, which is the kind of error that a model gets to read.
+    #[track_caller]
+    pub fn tool_error(&self) -> String {
+        assert_eq!(self.0["result"]["isError"], true, "{}", self.0);
+        self.blocks()
+    }
+
+    /// Checks for the stored result, the notice after it, and the mark for programs.
+    #[track_caller]
+    pub fn assert_replays(&self, text: &str) {
+        assert_eq!(self.text().lines().next(), Some(text));
+        super::assert_contains(&self.text(), "not run again");
+        assert!(self.0["result"]["_meta"]["dev.lanewatch/replayed"].is_object(), "{}", self.0);
+    }
+
+    fn blocks(&self) -> String {
+        let blocks = self.0["result"]["content"].as_array().unwrap();
+        blocks.iter().filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n")
+    }
+}
+
+/// Lines with their line feeds. Silence fails the test rather than hanging it.
+struct Pipe(BufReader<PipeReader>);
+
+impl Pipe {
+    fn new(pipe: impl Into<OwnedFd>) -> Pipe {
+        Pipe(BufReader::new(pipe.into().into()))
+    }
+}
+
+impl Iterator for Pipe {
+    type Item = String;
+
+    fn next(&mut self) -> Option<String> {
+        if self.0.buffer().is_empty() {
+            let mut pipe = [PollFd::new(self.0.get_ref(), PollFlags::IN)];
+            let patience = PATIENCE.try_into().unwrap();
+            let ready = rustix::io::retry_on_intr(|| poll(&mut pipe, Some(&patience))).unwrap();
+            assert!(ready > 0, "the shim's pipe stays open and silent");
+        }
+        let mut line = String::new();
+        (self.0.read_line(&mut line).unwrap() > 0).then_some(line)
+    }
+}

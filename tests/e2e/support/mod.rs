@@ -1,0 +1,42 @@
+//! What the tests share: a sandbox, an agent, and ways to see what happened.
+
+mod agent;
+mod process;
+mod recording;
+mod sandbox;
+mod server_log;
+mod shim;
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+pub use agent::Agent;
+pub use process::{Exited, is_running, run_to_end, signal};
+pub use sandbox::Sandbox;
+
+pub const LANEWATCH: &str = env!("CARGO_BIN_EXE_lanewatch");
+
+/// Only a failing test waits this long, so it can be generous to a loaded machine.
+const PATIENCE: Duration = Duration::from_secs(40);
+
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    let mut pause = Duration::from_millis(1);
+    while !holds() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        thread::sleep(pause);
+        pause = (pause * 2).min(Duration::from_millis(100));
+    }
+}
+
+#[track_caller]
+pub fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
+
+/// Leaves out a last line that is still being written.
+fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    let whole = text.split_inclusive('\n').filter(|line| line.ends_with('\n'));
+    whole.map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{line}"))).collect()
+}

@@ -1,0 +1,61 @@
+//! Running, finding and signalling processes, with nothing that only Linux has.
+
+use std::process::{Command, Stdio};
+use std::sync::mpsc;
+use std::thread;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use super::PATIENCE;
+
+#[derive(Debug)]
+pub struct Exited {
+    /// `None` after a signal.
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Exited {
+    /// Returns its stdout.
+    #[track_caller]
+    pub fn succeeded(self) -> String {
+        assert_eq!(self.code, Some(0), "{self:#?}");
+        self.stdout
+    }
+
+    /// Returns its stderr.
+    #[track_caller]
+    pub fn failed_with(self, code: i32) -> String {
+        assert_eq!(self.code, Some(code), "{self:#?}");
+        self.stderr
+    }
+}
+
+/// Runs a command without a terminal or any input.
+#[track_caller]
+pub fn run_to_end(command: &mut Command) -> Exited {
+    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    let (child, (done, output)) = (command.spawn().unwrap(), mpsc::channel());
+    thread::spawn(move || done.send(child.wait_with_output().unwrap()));
+    let Ok(output) = output.recv_timeout(PATIENCE) else { panic!("{command:?} does not end") };
+    let [stdout, stderr] = [output.stdout, output.stderr].map(|it| String::from_utf8(it).unwrap());
+    Exited { code: output.status.code(), stdout, stderr }
+}
+
+pub fn signal(pid: u32, signal: Signal) {
+    kill_process(Pid::from_raw(pid.try_into().unwrap()).unwrap(), signal).unwrap();
+}
+
+pub fn is_running(pid: u32) -> bool {
+    !command_lines(&["-p", &pid.to_string()]).is_empty()
+}
+
+/// Of the processes that `ps` selects. A zombie has ended, however slowly it is reaped.
+pub(super) fn command_lines(selection: &[&str]) -> Vec<String> {
+    let mut ps = Command::new("ps");
+    let output = ps.args(selection).args(["-ww", "-o", "stat=", "-o", "args="]).output().unwrap();
+    let table = String::from_utf8_lossy(&output.stdout);
+    let rows = table.lines().filter_map(|row| row.trim_start().split_once(' '));
+    rows.filter(|(state, _)| !state.starts_with('Z')).map(|(_, line)| line.trim().into()).collect()
+}

@@ -1,0 +1,135 @@
+//! A temporary home and project, and lanewatch's commands run inside them.
+
+use std::ffi::{OsStr, OsString};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+use super::process::command_lines;
+use super::server_log::ServerLog;
+use super::shim::Shim;
+use super::{Agent, Exited, LANEWATCH, json_lines, run_to_end, wait_until};
+
+pub struct Sandbox {
+    pub root: PathBuf,
+    /// The working directory of everything that runs here.
+    pub project: PathBuf,
+    /// lanewatch's home, which it finds through `HOME`.
+    pub home: PathBuf,
+    pub server: ServerLog,
+    _removed_on_drop: TempDir,
+}
+
+impl Sandbox {
+    pub fn new() -> Sandbox {
+        Sandbox::of_user("user")
+    }
+
+    pub fn of_user(name: &str) -> Sandbox {
+        let folder = tempfile::tempdir().unwrap();
+        let root = folder.path().canonicalize().unwrap();
+        let (project, user) = (root.join("project"), root.join(name));
+        [&project, &user].iter().for_each(|folder| fs::create_dir(folder).unwrap());
+        let (home, server) = (user.join(".lanewatch"), ServerLog(root.join("server.log")));
+        Sandbox { root, project, home, server, _removed_on_drop: folder }
+    }
+
+    /// The whole environment of everything that runs here.
+    pub fn environment(&self) -> [(&str, OsString); 3] {
+        let user = self.home.parent().unwrap();
+        [("HOME", user.into()), ("TMPDIR", (&self.root).into()), ("PATH", "/usr/bin:/bin".into())]
+    }
+
+    pub fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().envs(self.environment()).current_dir(&self.project);
+        command
+    }
+
+    #[track_caller]
+    pub fn lanewatch(&self, arguments: &[&str]) -> Exited {
+        run_to_end(self.command(LANEWATCH).args(arguments))
+    }
+
+    /// `lanewatch run` in front of the test server, to be adjusted and then started.
+    pub fn shim(&self) -> Shim<'_> {
+        Shim::new(self)
+    }
+
+    /// An agent that has connected to the test server, with nothing adjusted.
+    pub fn agent(&self) -> Agent {
+        self.shim().connect()
+    }
+
+    pub fn open_gate(&self, name: &str) {
+        fs::write(self.root.join(format!("{name}.gate")), "").unwrap();
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.lanewatch(&["status", "--json"]).succeeded()).unwrap()
+    }
+
+    /// The first server's part of the status.
+    pub fn server_status(&self) -> Value {
+        self.status()["servers"][0].take()
+    }
+
+    pub fn ops(&self, filter: &[&str]) -> Vec<Value> {
+        json_lines(&self.lanewatch(&[&["ops", "--json"], filter].concat()).succeeded())
+    }
+
+    /// One field of every tool call, oldest first.
+    pub fn calls(&self, field: &str) -> Vec<String> {
+        let calls = self.ops(&["method:tools/call"]);
+        calls.iter().map(|call| call[field].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// Waits until the tool calls are in exactly these states, and returns their ids.
+    #[track_caller]
+    pub fn wait_for_calls<const N: usize>(&self, states: [&str; N]) -> [String; N] {
+        wait_until(&format!("the calls are {states:?}"), || self.calls("state") == states);
+        self.calls("id").try_into().unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_server(&self, state: &str) {
+        wait_until(&format!("the server is {state}"), || self.server_status()["state"] == state);
+    }
+
+    /// The command lines of the shims, keepers and servers, which all name the sandbox.
+    pub fn processes(&self) -> Vec<String> {
+        let root = self.root.to_str().unwrap();
+        command_lines(&["-A"]).into_iter().filter(|line| line.contains(root)).collect()
+    }
+
+    pub fn keeper_count(&self) -> usize {
+        self.processes().iter().filter(|line| line.contains(" keeper ")).count()
+    }
+
+    pub fn keeper_pid(&self) -> u32 {
+        serde_json::from_value(self.server_status()["keeper"].take()).expect("a keeper runs")
+    }
+
+    #[track_caller]
+    pub fn wait_until_nothing_runs(&self) {
+        wait_until("no shim, keeper or server is left", || self.processes().is_empty());
+    }
+
+    /// The home and everything in it.
+    pub fn home_contents(&self) -> Vec<PathBuf> {
+        fn walk(path: &Path) -> Vec<PathBuf> {
+            let entries = fs::read_dir(path).into_iter().flatten().flatten();
+            entries.flat_map(|entry| walk(&entry.path())).chain([path.to_owned()]).collect()
+        }
+        walk(&self.home)
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.command(LANEWATCH).args(["stop", "--all", "--wait", "--yes"]).output();
+    }
+}

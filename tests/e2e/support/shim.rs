@@ -1,0 +1,83 @@
+//! Putting a `lanewatch run` command together.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::{Agent, LANEWATCH, Sandbox};
+
+pub struct Shim<'a> {
+    sandbox: &'a Sandbox,
+    name: &'a str,
+    shell: Vec<&'a str>,
+    settings: Vec<&'a str>,
+    launcher: Vec<&'a str>,
+    arguments: Vec<&'a str>,
+    variables: Vec<(&'a str, &'a str)>,
+}
+
+impl<'a> Shim<'a> {
+    pub(super) fn new(sandbox: &'a Sandbox) -> Shim<'a> {
+        let [shell, settings, launcher, arguments] = Default::default();
+        Shim { sandbox, name: "notes", shell, settings, launcher, arguments, variables: Vec::new() }
+    }
+
+    pub fn name(self, name: &'a str) -> Self {
+        Shim { name, ..self }
+    }
+
+    /// Starts the shim from a script, in which it is `"$@"`.
+    pub fn shell(self, script: &'a str) -> Self {
+        Shim { shell: through_shell(script), ..self }
+    }
+
+    /// Starts the server from a script, in which it is `"$@"`.
+    pub fn launcher(self, script: &'a str) -> Self {
+        Shim { launcher: through_shell(script), ..self }
+    }
+
+    /// Gives the server these arguments. It ignores those that are not its quirks.
+    pub fn server_arguments(self, arguments: &[&'a str]) -> Self {
+        Shim { arguments: arguments.to_vec(), ..self }
+    }
+
+    pub fn set(mut self, assignment: &'a str) -> Self {
+        self.settings.extend(["--set", assignment]);
+        self
+    }
+
+    pub fn env(mut self, name: &'a str, value: &'a str) -> Self {
+        self.variables.push((name, value));
+        self
+    }
+
+    pub fn command(self) -> Command {
+        let run = [LANEWATCH, "run", "--name", self.name];
+        let words = [&self.shell[..], &run, &self.settings, &["--"], &self.launcher].concat();
+        let mut command = self.sandbox.command(words[0]);
+        command.args(&words[1..]).arg(test_server()).arg(&self.sandbox.root).args(self.arguments);
+        command.envs(self.variables);
+        command
+    }
+
+    /// An agent that has said nothing yet.
+    pub fn spawn(self) -> Agent {
+        Agent::spawn(self.command())
+    }
+
+    /// An agent that has shaken hands and listed the tools.
+    pub fn connect(self) -> Agent {
+        let mut agent = self.spawn();
+        agent.connect();
+        agent
+    }
+}
+
+fn through_shell(script: &str) -> Vec<&str> {
+    vec!["/bin/sh", "-c", script, "sh"]
+}
+
+fn test_server() -> PathBuf {
+    let path = Path::new(LANEWATCH).with_file_name("examples").join("test-server");
+    assert!(path.exists(), "run plain `cargo test`, or `cargo build --example test-server` first");
+    path
+}
