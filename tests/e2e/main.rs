@@ -3,5 +3,8 @@
 //! Whether something ran is always judged by that server's own log. Tests wait for conditions,
 //! never for time to pass.
 
+mod clients;
 mod receipts;
+mod servers;
 mod support;
+mod teardown;

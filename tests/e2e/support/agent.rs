@@ -118,11 +118,16 @@ impl Agent {
         assert_eq!(self.request("ping", json!({})).0["result"], json!({}));
     }
 
-    #[track_caller]
-    pub fn cancel(&mut self, id: u64, reason: &str) {
+    pub fn send_cancellation(&mut self, id: u64, reason: &str) {
         let (method, params) =
             ("notifications/cancelled", json!({"requestId": id, "reason": reason}));
         self.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string());
+    }
+
+    /// Returns once the cancellation has taken effect.
+    #[track_caller]
+    pub fn cancel(&mut self, id: u64, reason: &str) {
+        self.send_cancellation(id, reason);
         self.ping();
     }
 

@@ -1,0 +1,131 @@
+//! Nothing is left behind, and nothing is ended that is not ours.
+
+use std::fs;
+use std::os::unix::process::CommandExt;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
+use crate::support::{Sandbox, assert_contains, is_running, signal, wait_until};
+
+/// With this gate never opened, the server ignores the end of its input.
+const IGNORES_EOF: &[&str] = &["--gated-exit"];
+
+#[test]
+fn the_end_of_input_comes_first_with_time_to_act_on_it() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.shim().server_arguments(&["--gated-exit"]).connect();
+    agent.kill();
+    sandbox.server.wait_for("input-ended", 1);
+    sandbox.open_gate("exit");
+
+    sandbox.wait_until_nothing_runs();
+    assert_eq!(sandbox.server.count("exited"), 1);
+    assert_eq!(sandbox.journal("exited")[0]["exit"]["code"], 0);
+}
+
+#[test]
+fn a_launchers_grandchild_ends_with_a_killed_client() {
+    let sandbox = Sandbox::new();
+    let shim = sandbox.shim().launcher(r#""$@"; exit"#);
+    let mut agent = shim.server_arguments(IGNORES_EOF).connect();
+    let grandchild = sandbox.server.pids()[0];
+    assert_ne!(sandbox.journal("spawned")[0]["process"]["pid"], grandchild);
+
+    agent.kill();
+    sandbox.wait_until_nothing_runs();
+    assert!(!is_running(grandchild));
+}
+
+#[test]
+fn a_server_that_ignores_eof_and_term_is_killed() {
+    let sandbox = Sandbox::new();
+    let shim = sandbox.shim().launcher(r#"trap "" TERM; exec "$@""#);
+    shim.server_arguments(IGNORES_EOF).connect().quit().succeeded();
+
+    sandbox.wait_until_nothing_runs();
+    assert_eq!(sandbox.journal("exited")[0]["exit"]["signal"], Signal::KILL.as_raw());
+}
+
+#[test]
+fn a_client_that_closes_its_pipes_amid_logging_is_shut_down_cleanly() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.shim().set("read_only=chatter").connect();
+    agent.begin_call("chatter", "");
+    assert_eq!(agent.read()["method"], "notifications/message");
+    agent.close_output();
+
+    // Its stdin is still open, as when an agent dies and its children keep the pipe.
+    agent.wait().succeeded();
+    sandbox.wait_until_nothing_runs();
+    assert_eq!(sandbox.server_status()["state"], "stopped");
+    assert_eq!(sandbox.lane("lanewatch").len(), 1, "one cancellation, and no loop of errors");
+}
+
+#[test]
+fn a_killed_keeper_shows_as_dead_with_its_call_in_doubt_and_leaves_no_server() {
+    let sandbox = Sandbox::new();
+    let shim = || sandbox.shim().server_arguments(IGNORES_EOF);
+    let mut agent = shim().connect();
+    agent.begin_slow_call("write", "once");
+    sandbox.server.wait_for("ran", 1);
+    signal(sandbox.keeper_pid(), Signal::KILL);
+
+    assert_contains(&agent.wait().failed_with(1), "the keeper died");
+    sandbox.wait_until_nothing_runs();
+    assert_eq!(sandbox.server_status()["state"], "dead");
+    assert_eq!(sandbox.calls("state"), ["in-doubt"]);
+
+    sandbox.open_gate("exit");
+    let warning = shim().connect().slow_call("write", "once").tool_error();
+    assert_contains(&warning, "may already have happened");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+}
+
+#[test]
+fn the_next_keeper_ends_a_leftover_server() {
+    let sandbox = Sandbox::new();
+    let leftover = leave_a_server_behind(&sandbox);
+
+    let _next = sandbox.shim().server_arguments(IGNORES_EOF).spawn();
+    wait_until("the leftover has ended", || !is_running(leftover));
+    assert_eq!(sandbox.server.count("exited"), 0, "it did not leave by itself");
+}
+
+#[test]
+fn a_pid_on_record_that_now_belongs_to_another_program_is_left_alone() {
+    let sandbox = Sandbox::new();
+    let leftover = leave_a_server_behind(&sandbox);
+    // It leads a group, as a server does, and ends when its stdin is closed.
+    let mut bystander = sandbox.command("/bin/sh");
+    bystander.args(["-c", "read line"]).stdin(Stdio::piped()).process_group(0);
+    let mut bystander = bystander.spawn().unwrap();
+
+    // Some systems give start times in seconds, so the real one might be the bystander's too.
+    let started = sandbox.journal("spawned")[0]["process"]["started"].to_string();
+    let journal = sandbox.recorded_file("journal.jsonl");
+    let (truth, reused) = (
+        format!(r#""pid":{leftover},"started":{started}"#),
+        format!(r#""pid":{},"started":"long ago""#, bystander.id()),
+    );
+    let text = fs::read_to_string(&journal).unwrap();
+    assert_contains(&text, &truth);
+    fs::write(&journal, text.replace(&truth, &reused)).unwrap();
+
+    sandbox.shim().server_arguments(IGNORES_EOF).spawn().quit().succeeded();
+    wait_until("the next keeper has come and gone", || sandbox.keeper_count() == 0);
+    assert!(is_running(bystander.id()));
+    bystander.wait().unwrap();
+}
+
+/// Kills keeper and shim so that neither can clean up, and returns the server's pid.
+fn leave_a_server_behind(sandbox: &Sandbox) -> u32 {
+    let mut agent = sandbox.shim().server_arguments(IGNORES_EOF).connect();
+    signal(agent.pid(), Signal::STOP);
+    signal(sandbox.keeper_pid(), Signal::KILL);
+    agent.kill();
+    sandbox.wait_for_server("dead");
+    let server = sandbox.server.pids()[0];
+    assert!(is_running(server));
+    server
+}
