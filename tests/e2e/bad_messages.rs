@@ -1,0 +1,71 @@
+//! A line that is malformed or too large fails alone, and the session goes on.
+
+use crate::support::{Sandbox, assert_contains};
+
+#[test]
+fn noise_on_the_servers_stdout_is_recorded_and_not_forwarded() {
+    let sandbox = Sandbox::new();
+    let noisy = r#"printf 'Welcome!\n{"level":"info"}\n\n\377\376\n'; exec "$@""#;
+    let mut agent = sandbox.shim().launcher(noisy).connect();
+    assert_eq!(agent.call("write", "on").text(), "on");
+
+    let noise = &sandbox.lane("server")[..4];
+    let texts: Vec<_> = noise.iter().map(|record| &record["text"]).collect();
+    assert_eq!(texts[..3], ["Welcome!", r#"{"level":"info"}"#, ""]);
+    assert_eq!(noise[3]["base64"], "//4=");
+    assert!(noise.iter().all(|record| record["withheld"].is_string()));
+}
+
+#[test]
+fn a_clients_malformed_line_gets_an_error_and_never_reaches_the_server() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.agent();
+    let before = sandbox.server.received().len();
+    let lines: [(&[u8], _); 4] =
+        [(b"hello", -32700), (b"\xff\xfe", -32700), (b"[]", -32600), (br#"{"id":7}"#, -32600)];
+    for (line, code) in lines {
+        agent.send(line);
+        assert_eq!(agent.read()["error"]["code"], code, "{}", line.escape_ascii());
+    }
+
+    assert_eq!(agent.call("write", "on").text(), "on");
+    assert_eq!(sandbox.server.received().len(), before + 1);
+}
+
+#[test]
+fn a_malformed_answer_fails_only_its_own_call() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.agent();
+    let neighbour = agent.begin_slow_call("write", "on");
+    let answer = agent.call("raw", r#"{"jsonrpc":"2.0","id":$ID,"result":{"size":NaN}}"#);
+    assert_contains(&answer.tool_error(), "not valid JSON");
+
+    sandbox.open_gate("slow");
+    assert_eq!(agent.answer(neighbour).text(), "on");
+    assert_eq!(sandbox.calls("state"), ["delivered", "in-doubt"]);
+}
+
+#[test]
+fn an_oversized_request_is_refused_alone() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.shim().set("max_message=4KiB").connect();
+    let neighbour = agent.begin_slow_call("write", "on");
+    assert_contains(&agent.call("write", &"x".repeat(200_000)).tool_error(), "max_message");
+
+    sandbox.open_gate("slow");
+    assert_eq!(agent.answer(neighbour).text(), "on");
+    assert_eq!(sandbox.server.runs(), ["write on"]);
+    assert_eq!(sandbox.calls("state"), ["delivered", "refused"]);
+}
+
+#[test]
+fn an_oversized_answer_fails_only_its_own_call() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.shim().set("max_message=4KiB").connect();
+    let neighbour = agent.begin_slow_call("write", "on");
+    assert_contains(&agent.call("fill", "200000").tool_error(), "max_message");
+
+    sandbox.open_gate("slow");
+    assert_eq!(agent.answer(neighbour).text(), "on");
+    assert_eq!(sandbox.calls("state"), ["delivered", "in-doubt"]);
+}
