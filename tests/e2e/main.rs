@@ -3,8 +3,10 @@
 //! Whether something ran is always judged by that server's own log. Tests wait for conditions,
 //! never for time to pass.
 
+mod actions;
 mod bad_messages;
 mod clients;
+mod reading;
 mod receipts;
 mod servers;
 mod support;
