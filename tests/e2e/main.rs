@@ -6,8 +6,11 @@
 mod actions;
 mod bad_messages;
 mod clients;
+mod home;
 mod reading;
 mod receipts;
+mod recording;
+mod secrets;
 mod servers;
 mod support;
 mod teardown;
