@@ -16,6 +16,7 @@ use crate::control::Launch;
 use crate::journal::secrets_in_command;
 use crate::state::Survey;
 use crate::sys::home::{Home, ServerFolder};
+use crate::sys::process::Inheritance;
 use crate::{demo, inspector, proxy, text};
 
 /// Marks an error as wrong usage, which exits with 2.
@@ -109,6 +110,9 @@ fn run(
     let settings = Settings::load(&home.config(), &name, overrides).map_err(Usage)?;
     let cwd = std::env::current_dir()
         .context("the working directory no longer exists; start the agent in one that does")?;
-    let environment = std::env::vars_os().collect();
-    proxy::run_shim(home, Launch { name, command, cwd: cwd.into(), environment, settings })
+    let (environment, inheritance) = (std::env::vars_os().collect(), Inheritance::current());
+    proxy::run_shim(
+        home,
+        Launch { name, command, cwd: cwd.into(), environment, inheritance, settings },
+    )
 }

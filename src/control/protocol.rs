@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::Settings;
 use crate::journal::OpNumber;
 use crate::rules::Order;
+use crate::sys::process::Inheritance;
 
 pub const PROTOCOL: u32 = 1;
 pub const LONGEST_REQUEST: u64 = 128 << 20;
@@ -38,6 +39,7 @@ pub struct Launch {
     pub command: Vec<OsString>,
     pub cwd: OsString,
     pub environment: Vec<(OsString, OsString)>,
+    pub inheritance: Inheritance,
     pub settings: Settings,
 }
 

@@ -18,7 +18,7 @@ use super::{Inbox, Input, READ_SIZE};
 use crate::control::Launch;
 use crate::journal::LinkId;
 use crate::sys::files::FolderIdentity;
-use crate::sys::process::{self, Exit, Leader};
+use crate::sys::process::{Exit, Leader};
 use crate::wire::lines::Splitter;
 
 /// A longer line of stderr is passed on, but only its size is recorded.
@@ -81,7 +81,7 @@ impl Child {
         command.args(&launch.command[1..]).current_dir(cwd);
         command.env_clear().envs(launch.environment.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        process::lead_new_group(&mut command, &launch.command[0]);
+        launch.inheritance.bequeath(&mut command, &launch.command[0]);
         let mut child = tokio::process::Command::from(command).spawn().map_err(|cause| {
             anyhow!(
                 "cannot start {}: {cause}; if it is a script, check its #! line",

@@ -11,15 +11,13 @@ use tokio::sync::mpsc;
 
 use super::keeper::Keeper;
 use super::{Inbox, Input};
-use crate::journal::lane::Record;
-use crate::journal::{Party, Recording, Tail};
-use crate::rules::{Engine, LaneTail};
-use crate::state::{State, checkpoint};
+use crate::journal::Recording;
+use crate::rules::Engine;
+use crate::state::checkpoint::{self, LaneTail};
 use crate::sys::clock::Time;
 use crate::sys::home::ServerFolder;
 use crate::sys::process::{self, Leader};
 use crate::sys::{files, socket, stdio};
-use crate::wire::message::Message;
 
 /// Reads that may wait for the keeper's loop before their readers pause.
 const INBOX: usize = 64;
@@ -43,8 +41,7 @@ pub fn run(folder: &ServerFolder) -> Result<()> {
     };
 
     let state = checkpoint::restore(folder)?;
-    let tail =
-        if state.keeper.is_some() { read_lane_tail(folder, &state)? } else { LaneTail::default() };
+    let tail = LaneTail::read(folder, &state)?;
     let on_record = state.links.values().filter_map(|link| link.process.clone());
     let leftovers: Vec<_> = on_record.filter(Leader::is_running).collect();
     let engine =
@@ -92,19 +89,4 @@ async fn accept(listener: UnixListener, inbox: Inbox) {
             Err(_) => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
-}
-
-/// A keeper that died between its two writes left records that the journal does not mention.
-fn read_lane_tail(folder: &ServerFolder, state: &State) -> io::Result<LaneTail> {
-    let mut tail = LaneTail::default();
-    Tail::new(folder.lane(), state.lane_seen).read_to_end(|line| {
-        let Ok(record @ Record { op: Some(op), .. }) = Record::parse(line.bytes) else { return };
-        tail.last_op = tail.last_op.max(op);
-        if record.from == Party::Server
-            && let Ok(Message::Response(response)) = Message::parse(record.content())
-        {
-            tail.responses.push((op, response.outcome(), line.span));
-        }
-    })?;
-    Ok(tail)
 }

@@ -253,8 +253,9 @@ impl<M: Medium> Engine<M> {
                 self.link(call.link).upstream.remove(&upstream);
             }
             Stage::Joined { original } => {
-                if let Some(original) = self.calls.get_mut(&original) {
-                    original.joiners.retain(|retry| *retry != op);
+                if let Some(running) = self.calls.get_mut(&original) {
+                    running.joiners.retain(|retry| *retry != op);
+                    self.leave_to_finish(original);
                 }
             }
         }

@@ -159,8 +159,14 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn leave_to_finish(&mut self, op: OpNumber) {
-        let Some(call) = self.calls.get(&op) else { return };
+    /// Starts the `linger` of a running call that no client is waiting for.
+    pub(super) fn leave_to_finish(&mut self, op: OpNumber) {
+        let Some((call, running)) = self.calls.get(&op).zip(self.state.operation(op)) else {
+            return;
+        };
+        if running.state != OpState::InFlight || call.waiter.is_some() && !running.is_abandoned() {
+            return;
+        }
         let awaited =
             |retry: &OpNumber| self.state.operation(*retry).is_some_and(|op| !op.is_abandoned());
         if !call.joiners.iter().any(awaited) && !self.timers.is_set(Timer::Linger(op)) {

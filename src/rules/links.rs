@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use super::calls::Stage;
+use super::teardown::START_GRACE;
 use super::timers::Timer;
 use super::{Effect, Engine};
 use crate::config::Settings;
@@ -264,6 +265,7 @@ impl<M: Medium> Engine<M> {
             _ => return self.open_link(id),
         };
         link.phase = Phase::Greeting;
+        self.timers.set(Timer::Grace(id), now + START_GRACE);
         self.ask_server(
             id,
             Upstream::Greeting,
@@ -300,6 +302,8 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn open_link(&mut self, id: LinkId) {
         self.link(id).phase = Phase::Open;
+        self.timers.clear(Timer::Grace(id));
+        self.timers.clear(Timer::Listing(id));
         self.advance_link(id);
     }
 

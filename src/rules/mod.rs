@@ -14,7 +14,7 @@ mod notices;
 mod retry;
 mod teardown;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod timers;
 mod tools;
 
@@ -34,11 +34,11 @@ use crate::journal::lane::Record;
 use crate::journal::{
     ClientId, Entry, Event, GiveUp, LinkId, Medium, OpId, OpNumber, Party, Recording, Span,
 };
+use crate::state::checkpoint::LaneTail;
 use crate::state::{Operation, State};
 use crate::sys::clock::Time;
 use crate::sys::home::{Salt, Tag};
 use crate::wire::fingerprint::Fingerprint;
-use crate::wire::mcp::Outcome;
 
 /// What the keeper must do. Lines come without their line feed.
 #[derive(Debug, PartialEq, Eq)]
@@ -67,13 +67,6 @@ pub enum Effect {
         client: ClientId,
         status: u8,
     },
-}
-
-/// What a keeper finds in the lane beyond the journal's last word.
-#[derive(Debug, Default)]
-pub struct LaneTail {
-    pub last_op: OpNumber,
-    pub responses: Vec<(OpNumber, Outcome, Span)>,
 }
 
 pub struct Engine<M> {
@@ -162,6 +155,7 @@ impl<M: Medium> Engine<M> {
                 Timer::Forget(op) => _ = self.remove_call(op),
                 Timer::Drain(client) => self.drain_expired(client),
                 Timer::Restart(link) => self.advance_link(link),
+                Timer::Listing(link) => self.open_link(link),
                 Timer::Grace(link) => self.effects.push(Effect::EndGroup(link)),
             }
         }

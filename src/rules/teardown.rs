@@ -16,7 +16,7 @@ use crate::wire::{answer, mcp};
 const EOF_GRACE: Duration = Duration::from_secs(2);
 /// The same for one that has not answered yet. It may be a first `npx` install, and if that gets
 /// to finish, the client's next attempt connects.
-const START_GRACE: Duration = Duration::from_mins(2);
+pub(super) const START_GRACE: Duration = Duration::from_mins(2);
 
 /// What shells report for a command that they cannot run.
 const CANNOT_RUN: u8 = 127;
@@ -48,7 +48,10 @@ impl<M: Medium> Engine<M> {
                 .waiting
                 .iter()
                 .any(|(_, op)| operation(*op).is_some_and(is_call));
-            if !link.queue.is_empty() || awaits && !link.settings.observes() {
+            let is_wanted =
+                |queued: &Queued| queued.request.is_some_and(|op| self.calls.contains_key(&op));
+            let has_unsent = link.phase == Phase::Starting || link.queue.iter().any(is_wanted);
+            if has_unsent || awaits && !link.settings.observes() {
                 return;
             }
         }
@@ -58,6 +61,7 @@ impl<M: Medium> Engine<M> {
             if let Some(client) = link.client {
                 self.release(client, 0);
             }
+            self.links[&id].calls().into_iter().for_each(|op| self.leave_to_finish(op));
             let reason = "its client has left, and a call is being left to finish";
             return self.set_link_state(id, LinkState::Lingering, Some(reason.into()));
         }
@@ -88,6 +92,7 @@ impl<M: Medium> Engine<M> {
         let grace =
             if starting { START_GRACE.min(link.settings.linger).max(EOF_GRACE) } else { EOF_GRACE };
         self.effects.push(Effect::CloseInput(id));
+        self.timers.clear(Timer::Listing(id));
         self.timers.set(Timer::Grace(id), self.now + grace);
     }
 
@@ -110,6 +115,7 @@ impl<M: Medium> Engine<M> {
         self.now = now;
         let Some(link) = self.links.get_mut(&id) else { return };
         self.timers.clear(Timer::Grace(id));
+        self.timers.clear(Timer::Listing(id));
         link.phase = Phase::Down;
         link.questions.clear();
         link.task_tokens.clear();

@@ -19,7 +19,9 @@ pub enum Timer {
     Drain(ClientId),
     /// The server may be started again.
     Restart(LinkId),
-    /// The server has had its time to act on the end of its input.
+    /// Calls have waited long enough for the tool list.
+    Listing(LinkId),
+    /// The server has had its time to start again, or to act on the end of its input.
     Grace(LinkId),
 }
 

@@ -2,6 +2,7 @@
 
 use super::Engine;
 use super::links::{Phase, Upstream};
+use super::timers::Timer;
 use crate::journal::{ClientId, Event, LinkId, Medium};
 use crate::wire::json::Object;
 use crate::wire::mcp::{self, MethodKind, Tool};
@@ -36,6 +37,9 @@ impl<M: Medium> Engine<M> {
     }
 
     pub(super) fn list_tools(&mut self, id: LinkId, cursor: Option<&str>) {
+        if cursor.is_none() {
+            self.timers.set(Timer::Listing(id), self.now + self.links[&id].settings.hold);
+        }
         let link = self.link(id);
         link.phase = Phase::Listing;
         let mut params = Object::default();

@@ -10,9 +10,12 @@ use std::{fs, io};
 use serde::{Deserialize, Serialize};
 
 use super::State;
-use crate::journal::{Entry, OpNumber, Tail};
+use crate::journal::lane::Record;
+use crate::journal::{Entry, OpNumber, Party, Span, Tail};
 use crate::sys::files;
 use crate::sys::home::{FORMAT, ServerFolder};
+use crate::wire::mcp::Outcome;
+use crate::wire::message::Message;
 
 /// Operations that a fold from the start gathers before it forgets the settled ones.
 const FORGET_EVERY: usize = 50_000;
@@ -42,6 +45,34 @@ pub fn restore(folder: &ServerFolder) -> io::Result<State> {
     match saved {
         Some(saved) => fold(folder, saved.state.into_owned(), saved.journal_size, None),
         None => fold(folder, State::default(), 0, None),
+    }
+}
+
+/// What a keeper that died between its two writes left in the lane alone.
+#[derive(Debug, Default)]
+pub struct LaneTail {
+    pub last_op: OpNumber,
+    pub responses: Vec<(OpNumber, Outcome, Span)>,
+}
+
+impl LaneTail {
+    pub fn read(folder: &ServerFolder, state: &State) -> io::Result<LaneTail> {
+        let mut tail = LaneTail::default();
+        if state.keeper.is_none() {
+            return Ok(tail);
+        }
+        Tail::new(folder.lane(), state.lane_seen).read_to_end(|line| {
+            let Ok(record @ Record { op: Some(op), .. }) = Record::parse(line.bytes) else {
+                return;
+            };
+            tail.last_op = tail.last_op.max(op);
+            if record.from == Party::Server
+                && let Ok(Message::Response(response)) = Message::parse(record.content())
+            {
+                tail.responses.push((op, response.outcome(), line.span));
+            }
+        })?;
+        Ok(tail)
     }
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 
 use super::{Link, Operation, State};
 use crate::journal::lane::Record;
-use crate::journal::{Entry, Event, LinkState, OpId, Span, Tail};
+use crate::journal::{Entry, LinkState, OpId, Span, Tail};
 use crate::sys::home::{Home, ServerFolder};
 use crate::text;
 
@@ -167,10 +167,18 @@ impl Server {
         if self.fault.is_some() {
             return false;
         }
+        let torn = self.journal.unfinished().map(|line| line.span);
+        let torn = torn.filter(|span| self.unreadable.last() != Some(span));
+        let seems_alive = self.state.keeper.is_some() && !self.keeper_died;
         // Asked first: a keeper that stops after this has said so in what is read next.
-        let vanished = self.state.keeper.is_some() && !self.folder.has_keeper();
+        let is_unattended = (seems_alive || torn.is_some()) && !self.folder.has_keeper();
         match self.read() {
-            Ok(false) if vanished && !self.keeper_died => self.cut_off(),
+            Ok(false) if is_unattended => {
+                self.unreadable.extend(torn);
+                if seems_alive {
+                    self.cut_off();
+                }
+            }
             Ok(changed) => return changed,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return false,
             Err(error) => self.fault = Some(format!("{}: {error}", self.folder.path.display())),
@@ -195,9 +203,7 @@ impl Server {
     fn cut_off(&mut self) {
         self.keeper_died = true;
         self.as_journaled = Some(self.state.clone());
-        self.unreadable.extend(self.journal.unfinished().map(|l| l.span));
-        let events: Vec<Event> = self.state.after_keeper_death();
-        for event in events {
+        for event in self.state.after_keeper_death() {
             self.state.apply(&Entry { at: self.state.last_event, event });
         }
     }

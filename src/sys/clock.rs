@@ -3,6 +3,7 @@
 use std::ops::Add;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 /// Microseconds since the Unix epoch.
@@ -23,10 +24,9 @@ impl Time {
 
     /// In the local time zone, by a `strftime` format.
     pub fn local(self, format: &str) -> String {
-        self.timestamp()
-            .to_zoned_datetime(jiff::tz::TimeZone::system())
-            .strftime(format)
-            .to_string()
+        // Snapshots of screens must read the same everywhere.
+        let zone = if cfg!(test) { TimeZone::UTC } else { TimeZone::system() };
+        self.timestamp().to_zoned_datetime(zone).strftime(format).to_string()
     }
 
     pub fn timestamp(self) -> jiff::Timestamp {

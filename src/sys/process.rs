@@ -6,7 +6,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::fs::{Mode, RawMode};
+use rustix::process::{
+    Pid, Resource, Rlimit, Signal, getrlimit, kill_process_group, setrlimit,
+    test_kill_process_group, umask,
+};
 use serde::{Deserialize, Serialize};
 
 /// How long a group has between TERM and KILL.
@@ -68,9 +72,46 @@ fn start_time(pid: u32) -> Option<String> {
     Some(String::from_utf8_lossy(&output.stdout).trim().to_owned())
 }
 
-/// Makes the command lead a new process group, under the name that the user gave it.
-pub fn lead_new_group(command: &mut Command, name: &std::ffi::OsStr) {
-    command.process_group(0).arg0(name);
+/// What a process passes to its children beside its environment. A server gets its own client's,
+/// not those of whichever client started the keeper.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Inheritance {
+    umask: RawMode,
+    soft_limits: [Option<u64>; LIMITS.len()],
+}
+
+const LIMITS: [Resource; 7] = {
+    use Resource::*;
+    [Nofile, Fsize, Stack, Core, Cpu, Data, Nproc]
+};
+
+impl Inheritance {
+    /// Before there are other threads, because reading the umask changes it for a moment.
+    pub fn current() -> Inheritance {
+        let mask = umask(Mode::empty());
+        umask(mask);
+        Inheritance {
+            umask: mask.as_raw_mode(),
+            soft_limits: LIMITS.map(|limit| getrlimit(limit).current),
+        }
+    }
+
+    /// Makes the command lead a new process group, under the name that the user gave it.
+    #[allow(unsafe_code)]
+    pub fn bequeath(self, command: &mut Command, name: &std::ffi::OsStr) {
+        command.process_group(0).arg0(name);
+        // SAFETY: the closure allocates nothing, and makes only bare system calls.
+        unsafe {
+            command.pre_exec(move || {
+                umask(Mode::from_raw_mode(self.umask));
+                for (limit, current) in LIMITS.into_iter().zip(self.soft_limits) {
+                    // This fails above the keeper's hard limit, and the keeper's value then stays.
+                    let _ = setrlimit(limit, Rlimit { current, ..getrlimit(limit) });
+                }
+                Ok(())
+            });
+        }
+    }
 }
 
 /// Starts a program in its own session, as nobody's child and with no descriptor of ours but

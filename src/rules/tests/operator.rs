@@ -1,0 +1,97 @@
+use serde_json::json;
+
+use super::Sim;
+use crate::rules::Order;
+
+#[test]
+fn a_replay_answers_the_next_identical_call_even_after_a_delivery() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.complete(agent, "write", "a");
+    let op = sim.op(0);
+    sim.disconnect(agent);
+    sim.wait("1d");
+    sim.checkpoint();
+    sim.act(Order::Replay(op)).unwrap();
+
+    let (stranger, successor) = (sim.connect(&["USER=other"]), sim.connect(&[]));
+    assert_eq!(
+        sim.complete(stranger, "write", "a")["result"]["content"].as_array().unwrap().len(),
+        1
+    );
+    sim.call(successor, "write", "a");
+    sim.assert_told(successor, "not run again");
+    assert_eq!(sim.runs(), 2);
+}
+
+#[test]
+fn a_replay_rides_once_on_another_calls_result() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.lose(agent, "write", "a");
+    sim.act(Order::Replay(sim.op(0))).unwrap();
+    let blocks = sim.complete(agent, "read", "b")["result"]["content"].take();
+    assert_eq!(blocks[0]["text"], "done");
+    assert!(blocks[1]["text"].as_str().unwrap().ends_with("Its result was:\nfirst result"));
+    assert_eq!(sim.complete(agent, "read", "b")["result"]["content"][1], json!(null));
+    assert_eq!(sim.states(), ["recovered", "delivered", "delivered"]);
+}
+
+#[test]
+fn dismissing_takes_a_replay_back_and_keeps_the_receipt() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.lose(agent, "write", "a");
+    sim.act(Order::Replay(sim.op(0))).unwrap();
+    sim.act(Order::Dismiss(vec![sim.op(0)])).unwrap();
+    assert_eq!(
+        (&sim.complete(agent, "read", "b")["result"]["content"][1], sim.needing_person()),
+        (&json!(null), 0)
+    );
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "first result");
+}
+
+#[test]
+fn a_rerun_sends_the_edit_with_its_secret_and_tells_the_agent_nothing() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&["API_KEY=the-secret-value"]);
+    sim.lose(agent, "write", "the-secret-value");
+    let edit = "{\n \"path\": \"[redacted:API_KEY]\", \"n\": 9007199254740993 }";
+    sim.act(Order::Rerun(sim.op(0), Some(edit.into()))).unwrap();
+    assert_eq!(
+        sim.last_received()["params"]["arguments"],
+        json!({"path": "the-secret-value", "n": 9_007_199_254_740_993_u64})
+    );
+    sim.finish("again");
+    assert_eq!(
+        (sim.states(), sim.is_silent(agent), sim.needing_person()),
+        (vec!["lost", "delivered"], true, 0)
+    );
+}
+
+#[test]
+fn a_rerun_never_borrows_another_callers_link() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&["AWS_PROFILE=test"]);
+    sim.lose(agent, "write", "a");
+    sim.disconnect(agent);
+    sim.connect(&["AWS_PROFILE=prod"]);
+    let refusal = sim.act(Order::Rerun(sim.op(0), None)).unwrap_err();
+    assert!(refusal.to_string().contains("not connected"));
+    assert_eq!(sim.runs(), 1);
+}
+
+#[test]
+fn cancelling_gives_the_waiting_agent_its_one_answer() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.call(agent, "write", "a");
+    sim.act(Order::Cancel(sim.op(0))).unwrap();
+    sim.assert_told(agent, "the user cancelled it");
+    sim.finish("done anyway");
+    assert_eq!(
+        (sim.count("notifications/cancelled"), sim.is_silent(agent), sim.needing_person()),
+        (1, true, 0)
+    );
+}

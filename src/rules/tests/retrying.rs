@@ -1,0 +1,264 @@
+use serde_json::json;
+
+use super::Sim;
+
+const WARNING: &str = "may already have happened";
+
+#[test]
+fn a_retry_gets_the_receipt_and_the_call_after_it_runs() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.lose(agent, "write", "a");
+    assert_eq!((sim.states(), sim.needing_person(), sim.is_silent(agent)), (vec!["lost"], 1, true));
+
+    let id = sim.call(agent, "write", "a");
+    let answer = sim.next(agent);
+    assert_eq!(
+        (&answer["id"], &answer["result"]["content"][0]["text"]),
+        (&json!(id), &json!("first result"))
+    );
+    assert_eq!(answer["result"]["_meta"]["dev.lanewatch/replayed"]["operation"], "a3");
+    assert_eq!(
+        (sim.states(), sim.runs(), sim.needing_person()),
+        (vec!["recovered", "replayed"], 1, 0)
+    );
+
+    sim.complete(agent, "write", "a");
+    assert_eq!(sim.runs(), 2);
+}
+
+#[test]
+fn a_retry_joins_a_call_that_is_still_running_and_hears_its_progress() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let call = |token| json!({"name": "write", "_meta": {"progressToken": token}});
+    let first = sim.request(agent, "tools/call", call("one"));
+    let token = sim.last_received()["params"]["_meta"]["progressToken"].clone();
+    sim.cancel(agent, first, "timed out");
+    let progress = json!({"method": "notifications/progress", "params": {"progressToken": token, "progress": 1}});
+    sim.say(progress.clone());
+    assert!(sim.is_silent(agent));
+
+    sim.request(agent, "tools/call", call("two"));
+    sim.say(progress);
+    assert_eq!(sim.next(agent)["params"]["progressToken"], "two");
+    sim.finish("late");
+    sim.assert_told(agent, "late\n[lanewatch] This call was not run again");
+    assert_eq!((sim.states(), sim.runs()), (vec!["recovered", "replayed"], 1));
+}
+
+#[test]
+fn a_retry_that_times_out_too_leaves_the_receipt_for_the_next() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.abandon(agent, "write", "a");
+    sim.lose(agent, "write", "a");
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "first result");
+    assert_eq!((sim.states(), sim.runs()), (vec!["recovered", "cancelled", "replayed"], 1));
+}
+
+#[test]
+fn deliberate_repeats_run() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.complete(agent, "write", "a");
+    sim.call(agent, "write", "a");
+    sim.call(agent, "write", "a");
+    assert_eq!(sim.runs(), 3);
+}
+
+#[test]
+fn other_arguments_are_no_retry_and_nor_is_a_call_after_the_window() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&["retry_window=5m"]);
+    sim.lose(agent, "write", "a");
+    sim.wait("5m 1s");
+    sim.complete(agent, "write", "a");
+    sim.lose(agent, "write", "b");
+    sim.complete(agent, "write", "c");
+    assert_eq!(sim.runs(), 4);
+}
+
+#[test]
+fn after_another_side_effect_a_retry_is_warned_with_the_old_result_and_then_runs() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.lose(agent, "write", "a");
+    sim.complete(agent, "write", "b");
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "Its result was:\nfirst result");
+    assert_eq!((sim.states(), sim.runs()), (vec!["lost", "delivered", "refused"], 2));
+    sim.complete(agent, "write", "a");
+    assert_eq!((sim.runs(), sim.needing_person()), (3, 0));
+}
+
+#[test]
+fn a_read_in_between_does_not_spoil_a_receipt() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&["read_only=peek_*"]);
+    sim.lose(agent, "write", "a");
+    sim.complete(agent, "read", "a");
+    sim.complete(agent, "peek_at", "a");
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "not run again");
+}
+
+#[test]
+fn a_lost_read_is_replayed_only_while_it_is_fresh() {
+    let runs_after = |meanwhile: fn(&mut Sim)| {
+        let mut sim = Sim::new();
+        let agent = sim.connect(&[]);
+        sim.lose(agent, "read", "a");
+        assert_eq!(sim.needing_person(), 0);
+        meanwhile(&mut sim);
+        let before = sim.runs();
+        sim.call(agent, "read", "a");
+        sim.runs() > before
+    };
+    assert!(!runs_after(|sim| sim.wait("59s")));
+    assert!(runs_after(|sim| sim.wait("61s")));
+    assert!(runs_after(|sim| {
+        let other = sim.connect(&["USER=other"]);
+        sim.complete(other, "write", "b");
+    }));
+}
+
+#[test]
+fn a_write_that_finishes_after_a_lost_read_makes_it_stale() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.call(agent, "write", "a");
+    sim.lose(agent, "read", "a");
+    sim.finish("written");
+    sim.call(agent, "read", "a");
+    assert_eq!(sim.runs(), 3);
+}
+
+#[test]
+fn another_caller_is_warned_without_the_result_and_the_receipt_stays_for_its_owner() {
+    let mut sim = Sim::new();
+    let owner = sim.connect(&["AWS_PROFILE=prod", "TERM=xterm"]);
+    sim.lose(owner, "write", "a");
+    sim.disconnect(owner);
+
+    let other = sim.connect(&["AWS_PROFILE=test", "TERM=xterm"]);
+    sim.call(other, "write", "a");
+    let warning = sim.next_text(other);
+    assert!(warning.contains(WARNING) && !warning.contains("first result"), "{warning}");
+    sim.complete(other, "write", "a");
+
+    let successor = sim.connect(&["TERM=tmux", "AWS_PROFILE=prod"]);
+    sim.call(successor, "write", "a");
+    sim.assert_told(successor, "first result");
+    assert_eq!(sim.runs(), 2);
+}
+
+#[test]
+fn a_receipt_is_its_own_clients_while_that_is_attached() {
+    let mut sim = Sim::new();
+    let (owner, twin) = (sim.connect(&[]), sim.connect(&[]));
+    sim.lose(owner, "write", "a");
+    sim.call(twin, "write", "a");
+    sim.assert_told(twin, WARNING);
+    sim.call(owner, "write", "a");
+    sim.assert_told(owner, "first result");
+    assert_eq!(sim.runs(), 1);
+}
+
+#[test]
+fn another_conversation_is_another_caller() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let call = |thread| json!({"name": "write", "_meta": {"threadId": thread}});
+    let id = sim.request(agent, "tools/call", call("one"));
+    sim.cancel(agent, id, "timed out");
+    sim.finish("first result");
+    sim.request(agent, "tools/call", call("two"));
+    sim.assert_told(agent, WARNING);
+    sim.request(agent, "tools/call", call("one"));
+    sim.assert_told(agent, "first result");
+}
+
+#[test]
+fn a_receipt_outlives_the_keeper_with_or_without_a_checkpoint() {
+    for checkpoints in [false, true] {
+        let mut sim = Sim::new();
+        let agent = sim.connect(&[]);
+        sim.lose(agent, "write", "a");
+        if checkpoints {
+            sim.checkpoint();
+        }
+        sim.replace_keeper();
+        let successor = sim.connect(&[]);
+        sim.call(successor, "write", "a");
+        sim.assert_told(successor, "first result");
+    }
+}
+
+#[test]
+fn a_receipt_whose_secret_is_no_longer_known_becomes_a_warning() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&["ignore_env=*_TOKEN", "LAUNCH_TOKEN=first-secret-value"]);
+    sim.abandon(agent, "write", "a");
+    sim.finish("use first-secret-value");
+    sim.replace_keeper();
+    let successor = sim.connect(&["ignore_env=*_TOKEN", "LAUNCH_TOKEN=second-secret-value"]);
+    sim.call(successor, "write", "a");
+    sim.assert_told(successor, "Its result was:\nuse [redacted:LAUNCH_TOKEN]");
+    assert_eq!(sim.states(), ["lost", "refused"]);
+}
+
+#[test]
+fn a_servers_error_is_a_receipt_too() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.abandon(agent, "write", "a");
+    sim.finish_with("error", json!({"code": 7, "message": "half done"}));
+    sim.call(agent, "write", "a");
+    assert_eq!((&sim.next(agent)["error"]["code"], sim.runs()), (&json!(7), 1));
+}
+
+#[test]
+fn a_lost_question_is_no_receipt_but_a_lost_continuation_is() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let ask = json!({"resultType": "input_required", "requestState": "s"});
+    sim.abandon(agent, "write", "a");
+    sim.finish_with("result", ask.clone());
+    sim.call(agent, "write", "a");
+    sim.finish_with("result", ask.clone());
+    assert_eq!(sim.next(agent)["result"], ask);
+
+    let continued = json!({"name": "write", "arguments": {"path": "a"}, "requestState": "s"});
+    let id = sim.request(agent, "tools/call", continued);
+    sim.cancel(agent, id, "timed out");
+    sim.finish("first result");
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "first result");
+    assert_eq!(sim.runs(), 3);
+}
+
+#[test]
+fn a_task_id_is_not_replayed_to_another_server_process() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.abandon(agent, "write", "a");
+    sim.finish_with("result", json!({"task": {"taskId": "1"}}));
+    sim.disconnect(agent);
+    let successor = sim.connect(&[]);
+    sim.call(successor, "write", "a");
+    sim.assert_told(successor, WARNING);
+}
+
+#[test]
+fn observing_changes_nothing_and_notes_what_it_would_have_done() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&["mode=observe"]);
+    sim.abandon(agent, "write", "a");
+    assert_eq!(sim.count("notifications/cancelled"), 1);
+    assert_eq!(sim.complete(agent, "write", "a")["result"]["_meta"], json!(null));
+    assert_eq!((sim.states(), sim.runs()), (vec!["in-doubt", "delivered"], 2));
+    let journal = std::fs::read_to_string(sim.folder.journal()).unwrap();
+    assert!(journal.contains(r#""observed":{"op":4,"original":3,"verdict":"replay"}"#));
+}

@@ -1,0 +1,408 @@
+//! A keeper without tasks: the real engine and files, a clock that the test moves, and a model
+//! server that answers housekeeping at once and tool calls when told to.
+
+use std::cell::Cell;
+use std::collections::{BTreeMap, VecDeque};
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::rc::Rc;
+
+use serde_json::{Value, json};
+
+use crate::config::Settings;
+use crate::journal::{ClientId, LinkId, Medium, OpNumber, Recording, secrets_in_variable};
+use crate::rules::{Arrival, Effect, Ending, Engine, Order};
+use crate::state::Definition;
+use crate::state::checkpoint::{self, LaneTail};
+use crate::sys::clock::Time;
+use crate::sys::files;
+use crate::sys::home::{Salt, ServerFolder};
+use crate::sys::process::{Exit, Leader};
+use crate::text;
+use crate::wire::lines::Line;
+
+/// 2026-01-05 09:00:00 UTC
+const START: Time = Time(1_767_603_600_000_000);
+
+pub struct Disk {
+    file: File,
+    full: Rc<Cell<bool>>,
+}
+
+impl Medium for Disk {
+    fn size(&self) -> io::Result<u64> {
+        self.file.size()
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        if self.full.get() {
+            Err(io::ErrorKind::StorageFull.into())
+        } else {
+            self.file.append(bytes)
+        }
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        self.file.read_at(buffer, offset)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[derive(Default)]
+pub struct Agent {
+    pub inbox: VecDeque<Value>,
+    pub lines: u64,
+    pub stderr: Vec<String>,
+    pub released: Option<u8>,
+}
+
+pub struct Sim {
+    pub engine: Engine<Disk>,
+    pub now: Time,
+    pub folder: ServerFolder,
+    pub disk_full: Rc<Cell<bool>>,
+    pub agents: BTreeMap<ClientId, Agent>,
+    /// The server's own log: everything that any of its processes has read.
+    pub received: Vec<(LinkId, Value)>,
+    /// Tool calls that a live process has not answered.
+    pub running: Vec<(LinkId, Value)>,
+    pub live: Vec<LinkId>,
+    pub spawns: usize,
+    /// Methods that the server never answers by itself.
+    pub ignores: Vec<&'static str>,
+    pub ignores_eof: bool,
+    name: String,
+    last_id: u64,
+    _lock: File,
+    _home: Option<tempfile::TempDir>,
+}
+
+impl Sim {
+    pub fn new() -> Sim {
+        let home = tempfile::tempdir().unwrap();
+        let sim = Sim::in_home(home.path(), "a", "files");
+        Sim { _home: Some(home), ..sim }
+    }
+
+    pub fn in_home(home: &Path, tag: &str, name: &str) -> Sim {
+        let folder = ServerFolder::at(home.join(format!("servers/{tag}-{name}-0"))).unwrap();
+        files::create_folder(&folder.path).unwrap();
+        let disk_full = Rc::default();
+        Sim {
+            engine: start_engine(&folder, START, &disk_full),
+            now: START,
+            _lock: folder.try_lock().unwrap().unwrap(),
+            folder,
+            disk_full,
+            agents: BTreeMap::new(),
+            received: Vec::new(),
+            running: Vec::new(),
+            live: Vec::new(),
+            spawns: 0,
+            ignores: Vec::new(),
+            ignores_eof: false,
+            name: name.into(),
+            last_id: 0,
+            _home: None,
+        }
+    }
+
+    /// As after `kill -9`: clients and server processes go with it.
+    pub fn replace_keeper(&mut self) {
+        self.disk_full.set(false);
+        self.engine = start_engine(&self.folder, self.now, &self.disk_full);
+        self.agents.values_mut().for_each(|agent| _ = agent.released.get_or_insert(1));
+        self.running.clear();
+        self.live.clear();
+        self.settle();
+    }
+
+    pub fn checkpoint(&mut self) {
+        if let Some(size) = self.engine.journal_size() {
+            self.engine.compact();
+            checkpoint::save(&self.folder, self.engine.state(), size).unwrap();
+        }
+    }
+
+    /// Each of `setup` is a setting, or in upper case a variable.
+    pub fn attach(&mut self, setup: &[&str]) -> ClientId {
+        let (variables, settings): (Vec<&str>, Vec<&str>) =
+            setup.iter().partition(|item| item.starts_with(char::is_uppercase));
+        let variables: Vec<_> =
+            variables.iter().map(|item| item.split_once('=').unwrap()).collect();
+        let environment: Vec<_> = variables.iter().map(|(k, v)| (k.into(), v.into())).collect();
+        let command = vec![format!("{}-server", self.name)];
+        let arrival = Arrival {
+            definition: Definition {
+                name: self.name.clone(),
+                command,
+                cwd: "/home/you/shop".into(),
+            },
+            settings: Settings::default().with(&settings).unwrap(),
+            environment: &environment,
+            secrets: variables.iter().flat_map(|(k, v)| secrets_in_variable(k, v)).collect(),
+        };
+        let (client, _) = self.engine.client_attached(self.now, arrival);
+        self.agents.insert(client, Agent::default());
+        self.settle();
+        client
+    }
+
+    /// Attaches, shakes hands and lists the tools.
+    pub fn connect(&mut self, setup: &[&str]) -> ClientId {
+        let client = self.attach(setup);
+        self.initialize(client);
+        self.send(client, json!({"method": "notifications/initialized"}));
+        self.request(client, "tools/list", json!({}));
+        self.agent(client).inbox.clear();
+        client
+    }
+
+    pub fn initialize(&mut self, client: ClientId) -> u64 {
+        let me = json!({"name": "agent", "version": "1.0"});
+        self.request(
+            client,
+            "initialize",
+            json!({"protocolVersion": "2025-11-25", "clientInfo": me}),
+        )
+    }
+
+    pub fn agent(&mut self, client: ClientId) -> &mut Agent {
+        self.agents.get_mut(&client).unwrap()
+    }
+
+    pub fn send_line(&mut self, client: ClientId, line: &str) {
+        self.engine.client_line(self.now, client, Line::Whole(line.as_bytes()));
+        self.settle();
+    }
+
+    pub fn send(&mut self, client: ClientId, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        self.send_line(client, &message.to_string());
+    }
+
+    pub fn request(&mut self, client: ClientId, method: &str, params: Value) -> u64 {
+        self.last_id += 1;
+        let id = 1_000 + self.last_id;
+        self.send(client, json!({"id": id, "method": method, "params": params}));
+        id
+    }
+
+    /// The tools are `read`, which says that it only reads, and `write`.
+    pub fn call(&mut self, client: ClientId, tool: &str, path: &str) -> u64 {
+        self.request(client, "tools/call", json!({"name": tool, "arguments": {"path": path}}))
+    }
+
+    pub fn cancel(&mut self, client: ClientId, id: u64, reason: &str) {
+        let params = json!({"requestId": id, "reason": reason});
+        self.send(client, json!({"method": "notifications/cancelled", "params": params}));
+    }
+
+    /// Makes a call and times out on it, which leaves it running.
+    pub fn abandon(&mut self, client: ClientId, tool: &str, path: &str) {
+        let id = self.call(client, tool, path);
+        self.wait("3s");
+        self.cancel(client, id, "Request timed out");
+    }
+
+    pub fn lose(&mut self, client: ClientId, tool: &str, path: &str) {
+        self.abandon(client, tool, path);
+        self.wait("1s");
+        self.finish("first result");
+    }
+
+    /// Makes a call that has to reach the server, and reads its answer.
+    pub fn complete(&mut self, client: ClientId, tool: &str, path: &str) -> Value {
+        self.call(client, tool, path);
+        self.wait("20ms");
+        self.finish("done");
+        self.next(client)
+    }
+
+    pub fn disconnect(&mut self, client: ClientId) {
+        self.agent(client).released.get_or_insert(0);
+        self.engine.client_gone(self.now, client, self.agents[&client].lines);
+        self.settle();
+    }
+
+    pub fn close_input(&mut self, client: ClientId) {
+        self.engine.client_closed_input(self.now, client);
+        self.settle();
+    }
+
+    pub fn act(&mut self, order: Order) -> anyhow::Result<Option<OpNumber>> {
+        if let Some(op) = self.engine.needs_recall(&order) {
+            self.engine.recall(op, &checkpoint::recall(&self.folder, op)?);
+        }
+        let outcome = self.engine.act(self.now, &order);
+        self.settle();
+        outcome
+    }
+
+    /// Says something as the newest server process.
+    pub fn say(&mut self, message: Value) {
+        self.say_on(*self.live.last().unwrap(), message);
+        self.settle();
+    }
+
+    pub fn say_on(&mut self, link: LinkId, mut message: Value) {
+        message["jsonrpc"] = "2.0".into();
+        self.engine.server_line(self.now, link, Line::Whole(message.to_string().as_bytes()));
+    }
+
+    /// Answers the newest running call.
+    pub fn finish(&mut self, text: &str) {
+        self.finish_with("result", json!({"content": [{"type": "text", "text": text}]}));
+    }
+
+    pub fn finish_with(&mut self, member: &str, value: Value) {
+        let (link, request) = self.running.pop().expect("a call is running");
+        self.say_on(link, json!({"id": request["id"], member: value}));
+        self.settle();
+    }
+
+    pub fn crash(&mut self) {
+        self.exit(*self.live.last().unwrap(), Exit::Code(3));
+        self.settle();
+    }
+
+    fn exit(&mut self, link: LinkId, exit: Exit) {
+        if self.live.contains(&link) {
+            self.live.retain(|live| *live != link);
+            self.running.retain(|(on, _)| *on != link);
+            self.engine.server_ended(self.now, link, &Ending::Exited(exit));
+        }
+    }
+
+    pub fn wait(&mut self, length: &str) {
+        let end = self.now + text::parse_duration(length).unwrap();
+        while let Some(deadline) = self.engine.next_deadline().filter(|at| *at <= end) {
+            self.now = self.now.max(deadline);
+            self.engine.tick(self.now);
+            self.settle();
+        }
+        self.now = end;
+    }
+
+    pub fn settle(&mut self) {
+        while let effects = self.engine.flush()
+            && !effects.is_empty()
+        {
+            effects.into_iter().for_each(|effect| self.perform(effect));
+        }
+    }
+
+    fn perform(&mut self, effect: Effect) {
+        match effect {
+            Effect::Spawn(link) if self.engine.has_link(link) => {
+                self.spawns += 1;
+                self.live.push(link);
+                self.engine.server_started(
+                    self.now,
+                    link,
+                    Leader { pid: 4_000 + link.0, started: "then".into() },
+                );
+            }
+            Effect::ToServer { link, line, .. } if self.live.contains(&link) => {
+                self.serve(link, line.parse().unwrap());
+            }
+            Effect::CloseInput(link) if !self.ignores_eof => self.exit(link, Exit::Code(0)),
+            Effect::EndGroup(link) => self.exit(link, Exit::Signal(15)),
+            Effect::ToClient { client, line } => {
+                self.agent(client).lines += 1;
+                self.agent(client).inbox.push_back(line.parse().unwrap());
+            }
+            Effect::Tell { client, text } => self.agent(client).stderr.push(text),
+            Effect::Release { client, status } => self.agent(client).released = Some(status),
+            Effect::Spawn(_) | Effect::ToServer { .. } | Effect::CloseInput(_) => {}
+        }
+    }
+
+    fn serve(&mut self, link: LinkId, message: Value) {
+        self.received.push((link, message.clone()));
+        let (Some(method), Some(id)) = (message["method"].as_str(), message.get("id")) else {
+            return;
+        };
+        let tool = |name, reads| json!({"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": reads}});
+        let result = match method {
+            _ if self.ignores.contains(&method) => return,
+            "tools/call" => return self.running.push((link, message)),
+            "subscriptions/listen" => return,
+            "tools/list" => json!({"tools": [tool("read", true), tool("write", false)]}),
+            "initialize" => json!({
+                "protocolVersion": "2025-11-25",
+                "capabilities": {"tools": {}},
+                "serverInfo": {"name": "model-server", "version": "2.1"},
+            }),
+            _ => json!({}),
+        };
+        self.say_on(link, json!({"id": id, "result": result}));
+    }
+
+    #[track_caller]
+    pub fn next(&mut self, client: ClientId) -> Value {
+        self.agent(client).inbox.pop_front().expect("the client has a message")
+    }
+
+    /// The text blocks of the client's next message, a line each.
+    #[track_caller]
+    pub fn next_text(&mut self, client: ClientId) -> String {
+        crate::wire::mcp::gist(&self.next(client).to_string())
+    }
+
+    #[track_caller]
+    pub fn assert_told(&mut self, client: ClientId, words: &str) {
+        let text = self.next_text(client);
+        assert!(text.contains(words), "{words:?} is not in {text:?}");
+    }
+
+    pub fn is_silent(&self, client: ClientId) -> bool {
+        self.agents[&client].inbox.is_empty()
+    }
+
+    pub fn count(&self, method: &str) -> usize {
+        self.received.iter().filter(|(_, message)| message["method"] == method).count()
+    }
+
+    pub fn runs(&self) -> usize {
+        self.count("tools/call")
+    }
+
+    pub fn last_received(&self) -> &Value {
+        &self.received.last().unwrap().1
+    }
+
+    fn tool_calls(&self) -> impl Iterator<Item = &crate::state::Operation> {
+        self.engine.state().operations().iter().filter(|op| op.subject.tool.is_some())
+    }
+
+    /// The tool calls' states, oldest first.
+    pub fn states(&self) -> Vec<&'static str> {
+        self.tool_calls().map(|op| op.state.word()).collect()
+    }
+
+    pub fn op(&self, index: usize) -> OpNumber {
+        self.tool_calls().nth(index).unwrap().number
+    }
+
+    pub fn needing_person(&self) -> usize {
+        self.tool_calls().filter(|op| op.needs_person()).count()
+    }
+
+    pub fn link_state(&self) -> &'static str {
+        self.engine.state().links.values().next_back().unwrap().state.word()
+    }
+}
+
+fn start_engine(folder: &ServerFolder, now: Time, full: &Rc<Cell<bool>>) -> Engine<Disk> {
+    let disk = |path: &Path| Disk { file: files::open_log(path).unwrap(), full: full.clone() };
+    let recording =
+        Recording::open(disk(&folder.lane()), disk(&folder.journal()), Salt::default()).unwrap();
+    let state = checkpoint::restore(folder).unwrap();
+    let tail = LaneTail::read(folder, &state).unwrap();
+    Engine::start(now, (folder.tag, Salt::default(), 3_999), state, recording, tail)
+}
