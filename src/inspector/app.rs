@@ -182,12 +182,7 @@ impl App {
             self.report_rerun();
         }
         let areas = Areas::of(self.size);
-        self.overview.rebuild(
-            &self.survey,
-            &self.operations.all,
-            self.now,
-            areas.main.height.into(),
-        );
+        self.overview.rebuild(&self.survey, &self.operations.all, self.now, areas.main.as_size());
         match self.tab {
             Tab::Operations => self.operations.refilter(&self.survey, self.now, has_time),
             Tab::Wire if !self.is_loading() && (!self.paused || self.wire.is_reading) => {

@@ -132,7 +132,9 @@ impl App {
             (Overlay::Editor(editor), Some(Command::Submit)) => Some(self.submit_edit(editor)),
             (Overlay::Editor(_), Some(_)) => None,
             (Overlay::Editor(mut editor), None) => {
-                editor.error.take_if(|_| type_into(&mut editor.text, event, "\n"));
+                if type_into(&mut editor.text, event, "\n") {
+                    editor.error = None;
+                }
                 Some(Overlay::Editor(editor))
             }
 

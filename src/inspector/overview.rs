@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use ratatui::layout::Size;
+
 use super::operations::OpRow;
 use super::scroller::Motion;
 use crate::journal::LinkState;
@@ -13,6 +15,8 @@ use crate::wire::mcp::MethodKind;
 /// How long a server stays listed after it has stopped, and after it has failed or died.
 const STOPPED_STAYS: Duration = Duration::from_hours(1);
 const FAILED_STAYS: Duration = Duration::from_hours(24);
+/// From this width on, a call and its trouble share a line.
+const ONE_LINE_FROM: u16 = 120;
 /// How far back the Recent panel looks for calls.
 const RECENT_REACH: usize = 5_000;
 
@@ -38,6 +42,7 @@ pub struct Overview {
     pub selected: usize,
     /// The panels that fit, with how many rows each shows.
     pub heights: Vec<(Panel, usize)>,
+    pub lines_per_need: usize,
     pub folded: usize,
     pub unfolded: bool,
     /// Until the person moves it, the selection goes to what needs them.
@@ -60,7 +65,7 @@ impl Overview {
         self.has_moved = true;
     }
 
-    pub fn rebuild(&mut self, survey: &Survey, all: &[OpRow], now: Time, height: usize) {
+    pub fn rebuild(&mut self, survey: &Survey, all: &[OpRow], now: Time, room: Size) {
         let (mut needs, mut open) = (Vec::new(), Vec::new());
         for (place, server) in survey.shown() {
             needs.extend(server.needing_person().map(|op| OpRow::new(survey, place, op)));
@@ -84,7 +89,9 @@ impl Overview {
             servers.truncate(if self.unfolded { usize::MAX } else { listed + 1 });
         }
 
-        self.heights = share_height(height, [needs.len(), servers.len(), open.len()]);
+        self.lines_per_need = if room.width < ONE_LINE_FROM && room.height >= 12 { 2 } else { 1 };
+        let counts = [needs.len() * self.lines_per_need, servers.len(), open.len()];
+        self.heights = share_height(room.height.into(), counts);
         let room = self
             .heights
             .iter()

@@ -1,1 +1,273 @@
+//! The screens and their keys, on recordings that the real rules make on a virtual clock.
 
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
+use ratatui::Terminal;
+use ratatui::backend::TestBackend;
+use ratatui::layout::Size;
+use serde_json::json;
+
+use super::app::{App, Effect, Message};
+use super::keymap::BINDINGS;
+use super::view;
+use crate::journal::ClientId;
+use crate::rules::Order;
+use crate::rules::tests::Sim;
+use crate::state::Survey;
+use crate::sys::home::Home;
+use crate::wire::lines::Line;
+
+const TOKEN: &str = "ghp_0123456789abcdefghijklmnopqrstuvwxyz";
+
+/// Two servers: one with a recovered, a lost and a running call, and one that has crashed.
+struct Desk {
+    app: App,
+    files: Sim,
+    agent: ClientId,
+    db: Option<Sim>,
+    effects: Vec<Effect>,
+    _home: tempfile::TempDir,
+}
+
+impl Desk {
+    fn new(width: u16, height: u16) -> Desk {
+        let home = tempfile::tempdir().unwrap();
+        let mut db = Sim::in_home(home.path(), "b", "db");
+        let agent = db.connect(&[]);
+        db.call(agent, "write", "orders.sql");
+        db.wait("2s");
+        db.engine.server_stderr(db.now, db.live[0], Line::Whole(b"error: \x1b[31mout of memory"));
+        db.crash();
+
+        let mut files = Sim::in_home(home.path(), "a", "files");
+        let agent = files.connect(&[]);
+        files.complete(agent, "read", "README.md");
+        files.lose(agent, "write", "notes.md");
+        files.wait("2s");
+        files.call(agent, "write", "notes.md");
+        let arguments = json!({"path": "src/app.ts", "content": "import { cart } from './cart';\nrun(cart);", "mode": 420});
+        let id =
+            files.request(agent, "tools/call", json!({"name": "write", "arguments": arguments}));
+        files.wait("30s");
+        files.cancel(agent, id, "Request timed out");
+        files.wait("4100ms");
+        files.finish("Wrote 2 lines.");
+        files.request(agent, "tools/call", json!({"name": "read", "arguments": {"pattern": "TODO"}, "_meta": {"progressToken": 1}}));
+        let token = files.last_received()["id"].clone();
+        files.wait("12s");
+        let progress =
+            json!({"progressToken": token, "progress": 3, "total": 4, "message": "scanning src"});
+        files.say(json!({"method": "notifications/progress", "params": progress}));
+
+        let survey = Survey::new(Home::locate(Some(home.path().into())).unwrap(), None);
+        let app = App::new(survey, Size::new(width, height), files.now);
+        let mut desk = Desk { app, files, agent, db: Some(db), effects: Vec::new(), _home: home };
+        desk.refresh();
+        desk
+    }
+
+    fn refresh(&mut self) {
+        self.effects.extend(self.app.refresh(self.files.now, &|| true));
+    }
+
+    /// `\n` is Enter, `\x1b` Esc and `\x13` Ctrl-S.
+    fn press(&mut self, keys: &str) -> &mut Desk {
+        for key in keys.chars() {
+            let event = match key {
+                '\n' => KeyCode::Enter.into(),
+                '\x1b' => KeyCode::Esc.into(),
+                '\x13' => KeyEvent::new(KeyCode::Char('s'), KeyModifiers::CONTROL),
+                _ => KeyCode::Char(key).into(),
+            };
+            self.effects.extend(self.app.update(Message::Terminal(Event::Key(event))));
+            self.refresh();
+        }
+        self
+    }
+
+    fn screen(&mut self) -> String {
+        self.refresh();
+        render(&self.app)
+    }
+
+    #[track_caller]
+    fn assert_shows(&mut self, text: &str) {
+        let screen = self.screen();
+        assert!(screen.contains(text), "{text:?} is not on:\n{screen}");
+    }
+
+    fn orders(&self) -> Vec<Order> {
+        let order = |effect: &Effect| {
+            if let Effect::Order(errand) = effect { Some(errand.order.clone()) } else { None }
+        };
+        self.effects.iter().filter_map(order).collect()
+    }
+
+    fn bells(&self) -> usize {
+        self.effects.iter().filter(|effect| matches!(effect, Effect::Bell)).count()
+    }
+}
+
+fn render(app: &App) -> String {
+    let mut terminal = Terminal::new(TestBackend::new(app.size.width, app.size.height)).unwrap();
+    terminal.draw(|frame| view::draw(frame, app)).unwrap();
+    let cells = terminal.backend().buffer().content.chunks(app.size.width.into());
+    let line = |cells: &[ratatui::buffer::Cell]| {
+        cells.iter().map(|cell| cell.symbol()).collect::<String>()
+    };
+    cells.map(|cells| line(cells).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
+}
+
+const SCREENS: [(&str, &str); 11] = [
+    ("overview", ""),
+    ("operation", "\n"),
+    ("server", "jj\n"),
+    ("operations", "2k"),
+    ("no_match", "/state:refused\n"),
+    ("bad_filter", "/stat:lost"),
+    ("wire", "3"),
+    ("wire_line", "wk\n"),
+    ("question", "r"),
+    ("editor", "e"),
+    ("help", "?"),
+];
+
+#[test]
+fn screens() {
+    for (name, keys) in SCREENS {
+        insta::assert_snapshot!(name, Desk::new(80, 24).press(keys).screen());
+    }
+    for (name, keys) in [("overview", ""), ("operations", "2k"), ("wire", "3")] {
+        insta::assert_snapshot!(format!("{name}_wide"), Desk::new(160, 24).press(keys).screen());
+    }
+    insta::assert_snapshot!("overview_narrow", Desk::new(44, 16).screen());
+}
+
+#[test]
+fn an_empty_home_teaches() {
+    let home = Home::locate(Some("/home/you/.lanewatch".into())).unwrap();
+    let mut app = App::new(Survey::new(home, None), Size::new(80, 24), Default::default());
+    app.refresh(app.now, &|| true);
+    insta::assert_snapshot!("welcome", render(&app));
+}
+
+#[test]
+fn every_screen_draws_at_every_size() {
+    for (_, keys) in SCREENS {
+        let mut desk = Desk::new(80, 24);
+        desk.press(keys);
+        for (width, height) in [1, 39, 40, 41, 57, 79, 120, 150, 400]
+            .into_iter()
+            .flat_map(|w| [1, 11, 12, 13, 15, 21, 90].map(|h| (w, h)))
+        {
+            desk.app.update(Message::Terminal(Event::Resize(width, height)));
+            let screen = desk.screen();
+            assert_eq!(
+                screen.contains("lanewatch needs 40"),
+                width >= 39 && (width < 40 || height < 12),
+                "{screen}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_question_opens_on_cancel_and_a_paste_presses_no_key() {
+    let mut desk = Desk::new(80, 24);
+    desk.press("r\nr").app.update(Message::Terminal(Event::Paste("y".into())));
+    assert_eq!(desk.orders(), []);
+    assert_eq!(desk.press("y").orders(), [Order::Replay(desk.files.op(3))]);
+}
+
+#[test]
+fn an_action_that_cannot_run_says_why() {
+    let mut desk = Desk::new(80, 24);
+    desk.press("jr").assert_shows("Cannot replay: there is no receipt");
+    desk.app.read_only = true;
+    desk.press("x").assert_shows("--read-only");
+    assert!(desk.orders().is_empty() && !desk.screen().contains("dismiss  "));
+}
+
+#[test]
+fn a_broken_edit_stays_in_the_editor_with_its_cause() {
+    let mut desk = Desk::new(80, 24);
+    desk.press("e!\x13").assert_shows("must be a JSON object");
+    assert_eq!(desk.orders(), []);
+}
+
+#[test]
+fn new_trouble_rings_once_and_leaves_the_selection_on_its_item() {
+    let mut desk = Desk::new(80, 24);
+    let selected = desk.app.subject();
+    assert_eq!(desk.bells(), 0);
+    desk.files.lose(desk.agent, "write", "new.md");
+    desk.refresh();
+    desk.assert_shows("Needs you (3)");
+    assert_eq!((desk.bells(), desk.app.subject()), (1, selected));
+}
+
+#[test]
+fn a_pause_holds_the_screen_still() {
+    let mut desk = Desk::new(80, 24);
+    let paused = desk.press("2 ").screen();
+    desk.files.complete(desk.agent, "read", "later.md");
+    assert_eq!(desk.screen(), paused);
+    desk.press(" ").assert_shows("later.md");
+}
+
+#[test]
+fn free_text_finds_a_response_that_arrives_after_the_search() {
+    let mut desk = Desk::new(80, 24);
+    desk.press("/needle\n").assert_shows("Nothing matches");
+    desk.files.finish("a Needle");
+    desk.assert_shows("Operations (1 of");
+    desk.press("3/needle\no").assert_shows("The server answered");
+}
+
+#[test]
+fn what_looks_secret_is_masked_everywhere_until_revealed() {
+    let mut desk = Desk::new(160, 40);
+    desk.files.call(desk.agent, "write", TOKEN);
+    desk.files.finish(TOKEN);
+    desk.refresh();
+    for keys in ["1", "2", "y", "\n", "Gy", "e", "\x1b3", "y", "\n"] {
+        assert!(!desk.press(keys).screen().contains("ghp_0123"), "after {keys:?}");
+    }
+    let copies: Vec<_> =
+        desk.effects.iter().filter(|effect| matches!(effect, Effect::Copy(_))).collect();
+    assert!(copies.len() == 3 && !format!("{copies:?}").contains(TOKEN));
+    desk.press("v").assert_shows(TOKEN);
+}
+
+#[test]
+fn a_huge_payload_opens_a_page_at_a_time() {
+    let mut desk = Desk::new(80, 24);
+    desk.files
+        .finish_with("result", json!({"items": vec![7; 50_000], "text": "word ".repeat(400_000)}));
+    desk.press("2\nG").assert_shows("… more text");
+    let rows = desk.app.details.as_ref().unwrap().len();
+    assert!(rows < 500);
+    assert_eq!(desk.press("\n").app.details.as_ref().unwrap().len(), rows + 200);
+}
+
+#[test]
+fn a_dead_keeper_is_shown_as_dead_and_its_timers_stop() {
+    let mut desk = Desk::new(80, 24);
+    let mut db = desk.db.take().unwrap();
+    db.wait("1s");
+    db.call(ClientId(1), "write", "more.sql");
+    desk.assert_shows("In flight (2)");
+    drop(db);
+    desk.assert_shows("dead");
+    desk.assert_shows("In flight (1)");
+    desk.assert_shows("Needs you (3)");
+}
+
+#[test]
+fn the_manual_lists_every_key() {
+    let manual = include_str!("../../docs/inspector.md");
+    for binding in BINDINGS {
+        let keys: Vec<_> = binding.keys.iter().map(|key| format!("`{}`", key.label())).collect();
+        let row = format!("| {} | {} | {} |", binding.scope.title(), keys.join(" "), binding.help);
+        assert!(manual.contains(&row), "docs/inspector.md lacks this row:\n{row}");
+    }
+}

@@ -134,7 +134,7 @@ async fn read_frames(
         reader.read_exact(&mut payload).await?;
         let input = match kind {
             Kind::Stdin => Input::FromClient(client, payload),
-            Kind::StdinClosed => Input::ClientClosedInput(client),
+            Kind::StdinClosed => Input::StdinClosed(client),
             Kind::StdoutClosed => return Ok(u64::from_le_bytes(payload[..].try_into()?)),
             _ => continue,
         };

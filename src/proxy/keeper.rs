@@ -171,7 +171,7 @@ impl Keeper {
                     client.shim.send(Kind::Stderr, &bytes);
                 }
             }
-            Input::ClientClosedInput(id) => {
+            Input::StdinClosed(id) => {
                 if let Some(client) = self.clients.get_mut(&id) {
                     client.stdin.finish(|line| engine.client_line(now, id, line));
                 }

@@ -30,7 +30,7 @@ enum Input {
     Order(Order, oneshot::Sender<Reply>),
     Recalled(OpNumber, Box<State>, Order, oneshot::Sender<Reply>),
     FromClient(ClientId, Vec<u8>),
-    ClientClosedInput(ClientId),
+    StdinClosed(ClientId),
     /// With the count of lines that the shim wrote, if it lived to say.
     ClientGone(ClientId, Option<u64>),
     FromServer(LinkId, Vec<u8>),

@@ -6,7 +6,9 @@
 mod actions;
 mod bad_messages;
 mod clients;
+mod formats;
 mod home;
+mod inspector;
 mod reading;
 mod receipts;
 mod recording;

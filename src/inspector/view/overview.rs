@@ -32,6 +32,9 @@ const NEEDS_YOU: &[Column] = &[
     Column::stretch("", 30).drops(3),
     AGE,
 ];
+/// The trouble stands on a line of its own.
+const NEEDS_YOU_STACKED: &[Column] =
+    &[Column::new("", 8, 8), ID, SERVER, Column::stretch("", 14), AGE];
 const SERVERS: &[Column] = &[
     Column::new("", 8, 30),
     Column::new("", 13, 16),
@@ -80,7 +83,9 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, app: &App, panel: Panel) {
         _ => theme::panel(title.bold(), Style::new().dim()),
     };
     let inside = block.inner(area);
-    let page = usize::from(inside.height);
+    let lines = if panel == Panel::NeedsYou { app.overview.lines_per_need } else { 1 };
+    let columns = if lines > 1 { NEEDS_YOU_STACKED } else { columns };
+    let page = (usize::from(inside.height) / lines).max(1);
     let selected = items.iter().position(|(index, _)| *index == app.overview.selected);
     let top = selected.map_or(0, |selected| (selected + 1).saturating_sub(page));
     if items.len() > page {
@@ -103,8 +108,13 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, app: &App, panel: Panel) {
             ]
         }
     };
-    let rows = items.iter().skip(top).take(page).map(row).collect();
-    let selected = selected.map(|index| index - top);
+    let stack = |mut cells: Vec<_>| {
+        let below =
+            (lines > 1).then(|| vec![Line::default(), cells.remove(NEEDS_YOU_STACKED.len() - 1)]);
+        [cells].into_iter().chain(below)
+    };
+    let rows = items.iter().skip(top).take(page).map(row).flat_map(stack).collect();
+    let selected = selected.map(|index| (index - top) * lines);
     Grid { columns, rows, selected, headed: false }.draw(frame, inside);
 }
 

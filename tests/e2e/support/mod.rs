@@ -6,6 +6,7 @@ mod recording;
 mod sandbox;
 mod server_log;
 mod shim;
+mod terminal;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 pub use agent::Agent;
 pub use process::{Exited, is_running, run_to_end, signal};
 pub use sandbox::Sandbox;
+pub use terminal::Terminal;
 
 pub const LANEWATCH: &str = env!("CARGO_BIN_EXE_lanewatch");
 

@@ -1,0 +1,114 @@
+//! The inspector and the demo in a pseudo-terminal, used by keyboard.
+
+use std::fs;
+
+use rustix::process::Signal;
+
+use crate::support::{LANEWATCH, Sandbox, Terminal, assert_contains, signal};
+
+const ENTER: &str = "\r";
+const LEFT: &str = "\x1b[D";
+const CTRL_S: &str = "\x13";
+
+fn open(sandbox: &Sandbox, arguments: &[&str]) -> Terminal {
+    let mut terminal = Terminal::run(&[&[LANEWATCH], arguments].concat(), &sandbox.environment());
+    terminal.see(&["● live"]);
+    terminal
+}
+
+fn has_written(terminal: &Terminal, bytes: &str) -> bool {
+    String::from_utf8_lossy(&terminal.raw).contains(bytes)
+}
+
+#[test]
+fn a_lost_call_appears_live_and_is_replayed_and_then_rerun_with_an_edit() {
+    let sandbox = Sandbox::new();
+    let mut terminal = open(&sandbox, &[]);
+    terminal.see(&["No server has run"]);
+
+    let mut agent = sandbox.agent();
+    agent.time_out_on("write", "draft");
+    terminal.see(&["abandoned", "write", "draft"]);
+    sandbox.open_gate("slow");
+    terminal.see(&["▶", "lost", "write"]);
+    terminal.wait_until("the title", |terminal| has_written(terminal, "(1) lanewatch needs you"));
+
+    terminal.press("r");
+    terminal.see(&["▶ Cancel", "Replay"]);
+    terminal.press(&format!("\t{ENTER}"));
+    terminal.see(&["replay waits for the agent's next call"]);
+    assert_contains(&agent.call("read", "other").text(), "The user wants you to have the result");
+    terminal.see(&["Nothing needs you"]);
+    terminal.see(&["recovered", "write"]);
+    assert_eq!(sandbox.server.runs().len(), 2);
+
+    terminal.press(&format!("/state:recovered{ENTER}"));
+    terminal.see(&["Operations (1 of"]);
+    terminal.press("e");
+    terminal.see(&["arguments of write"]);
+    terminal.press(&format!("\x1b[B\x05{LEFT}-two{CTRL_S}"));
+    terminal.see(&["write", "text=draft-two"]);
+    terminal.press("y");
+    terminal.see(&["Rerun", "ended after", "draft-two"]);
+    assert_eq!(sandbox.server.runs().len(), 3);
+    agent.ping();
+
+    terminal.press("q");
+    assert!(terminal.wait_for_exit());
+}
+
+#[test]
+fn copying_uses_osc_52_and_no_color_uses_no_colour() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.agent();
+    agent.call("write", "\x1b]0;payload\x07");
+    let environment = [&sandbox.environment()[..], &[("NO_COLOR", "1".into())]].concat();
+    let mut terminal = Terminal::run(&[LANEWATCH], &environment);
+    terminal.see(&["write", "␛]0;payload␇"]);
+    terminal.press("2");
+    terminal.see(&["▶", "write"]);
+    terminal.press("y");
+    terminal.wait_until("OSC 52", |terminal| has_written(terminal, "\x1b]52;c;"));
+    assert!(!has_written(&terminal, "\x1b]0;payload") && !has_written(&terminal, "38;5;"));
+}
+
+#[test]
+fn a_signal_gives_the_terminal_back() {
+    let sandbox = Sandbox::new();
+    let mut terminal = open(&sandbox, &[]);
+    assert!(terminal.parser.screen().alternate_screen());
+    signal(terminal.child.process_id().unwrap(), Signal::TERM);
+    assert!(terminal.wait_for_exit());
+    assert!(!sandbox.home.exists(), "looking creates nothing");
+}
+
+#[test]
+fn the_demos_faults_are_cured_by_its_keys_and_quitting_leaves_nothing() {
+    let sandbox = Sandbox::new();
+    let entries = || fs::read_dir(&sandbox.root).unwrap().count();
+    let before = entries();
+    let mut terminal = open(&sandbox, &["demo"]);
+    terminal.see(&["in-doubt", "migrate"]);
+    terminal.see(&["lost", "deploy"]);
+
+    terminal.press("/state:in-doubt\r");
+    terminal.see(&["Operations (1 of"]);
+    terminal.press(&format!("e{CTRL_S}y"));
+    terminal.see(&["Rerun", "Applied add_orders_currency"]);
+    terminal.press("/\x17\x17\x17\x17\x17tool:deploy\r");
+    terminal.see(&["▶", "lost", "deploy"]);
+    terminal.press("ry");
+    terminal.see(&["▶", "recovered", "deploy"]);
+
+    terminal.press("\x03");
+    assert!(terminal.wait_for_exit());
+    assert_eq!(entries(), before);
+    sandbox.wait_until_nothing_runs();
+}
+
+#[test]
+fn without_a_terminal_the_demo_prints_its_trouble() {
+    let sandbox = Sandbox::new();
+    assert_contains(&sandbox.lanewatch(&["demo"]).succeeded(), "Needs you (");
+    sandbox.wait_until_nothing_runs();
+}

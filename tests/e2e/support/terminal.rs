@@ -1,0 +1,90 @@
+//! A program in a pseudo-terminal, seen as a person would see it. The benchmark uses this too.
+
+use std::ffi::OsString;
+use std::io::{Read, Write};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
+
+const PATIENCE: Duration = Duration::from_secs(40);
+
+pub struct Terminal {
+    pub child: Box<dyn Child + Send + Sync>,
+    pub parser: vt100::Parser,
+    /// Everything that the program has written, escape sequences included.
+    pub raw: Vec<u8>,
+    output: mpsc::Receiver<Vec<u8>>,
+    keyboard: Box<dyn Write + Send>,
+    _master: Box<dyn MasterPty + Send>,
+}
+
+impl Terminal {
+    /// 80×24, with exactly this environment.
+    pub fn run(command: &[&str], environment: &[(&str, OsString)]) -> Terminal {
+        let pty = native_pty_system().openpty(PtySize::default()).unwrap();
+        let mut builder = CommandBuilder::from_argv(command.iter().map(Into::into).collect());
+        builder.env_clear();
+        environment.iter().for_each(|(name, value)| builder.env(name, value));
+        let child = pty.slave.spawn_command(builder).unwrap();
+        let (mut reader, (sender, output)) =
+            (pty.master.try_clone_reader().unwrap(), mpsc::channel());
+        thread::spawn(move || {
+            let mut buffer = [0; 8192];
+            while let Ok(length @ 1..) = reader.read(&mut buffer) {
+                let _ = sender.send(buffer[..length].to_vec());
+            }
+        });
+        let (keyboard, parser) = (pty.master.take_writer().unwrap(), vt100::Parser::default());
+        Terminal { child, parser, raw: Vec::new(), output, keyboard, _master: pty.master }
+    }
+
+    pub fn press(&mut self, keys: &str) {
+        self.keyboard.write_all(keys.as_bytes()).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait_until(&mut self, what: &str, holds: impl Fn(&Terminal) -> bool) {
+        let deadline = Instant::now() + PATIENCE;
+        while !holds(self) {
+            let Ok(bytes) =
+                self.output.recv_timeout(deadline.saturating_duration_since(Instant::now()))
+            else {
+                panic!("never saw {what} on:\n{}", self.parser.screen().contents());
+            };
+            self.parser.process(&bytes);
+            self.raw.extend(bytes);
+        }
+    }
+
+    /// Waits for a row of the screen that has all of these.
+    #[track_caller]
+    pub fn see(&mut self, parts: &[&str]) {
+        self.wait_until(&format!("{parts:?}"), |terminal| {
+            terminal
+                .parser
+                .screen()
+                .rows(0, u16::MAX)
+                .any(|row| parts.iter().all(|part| row.contains(part)))
+        });
+    }
+
+    /// Waits until the terminal has been given back, and says whether the program succeeded.
+    #[track_caller]
+    pub fn wait_for_exit(&mut self) -> bool {
+        self.wait_until("the normal screen and its cursor", |terminal| {
+            !terminal.parser.screen().alternate_screen() && !terminal.parser.screen().hide_cursor()
+        });
+        self.child.wait().unwrap().success()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if let Ok(None) = self.child.try_wait() {
+            let _ = self.child.kill();
+            let _ = self.child.wait();
+        }
+    }
+}
