@@ -1,0 +1,141 @@
+//! A client, a server and a relay that do as little as they can, so that the proxy shows.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::AsFd;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread;
+use std::time::{Duration, Instant};
+
+/// Payloads are source code, whose quotes and line breaks cost a parser more than filler does.
+pub const SOURCE: &str = include_str!("overhead.rs");
+
+const BUFFER: usize = 64 << 10;
+
+pub struct Client {
+    process: Child,
+    answers: BufReader<ChildStdout>,
+    line: Vec<u8>,
+    last_id: u64,
+}
+
+impl Client {
+    pub fn connect(command: &mut Command) -> Client {
+        let mut process = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let answers = BufReader::with_capacity(BUFFER, process.stdout.take().unwrap());
+        let mut client = Client { process, answers, line: Vec::new(), last_id: 0 };
+        client.exchange(
+            1,
+            "initialize",
+            r#"{"protocolVersion":"2025-11-25","clientInfo":{"name":"bench"}}"#,
+        );
+        client.exchange(1, "tools/list", "{}");
+        client
+    }
+
+    /// Sends `count` calls at once, each for a result of `size` bytes, and reads every answer.
+    pub fn call(&mut self, count: usize, size: usize, payload: &str) -> Duration {
+        let params =
+            format!(r#"{{"name":"work","arguments":{{"size":{size},"content":{payload}}}}}"#);
+        let time = self.exchange(count, "tools/call", &params);
+        assert!(self.line.len() > size && self.line.ends_with(b"\"done\":true}}\n"));
+        time
+    }
+
+    fn exchange(&mut self, count: usize, method: &str, params: &str) -> Duration {
+        let mut requests = Vec::new();
+        for _ in 0..count {
+            self.last_id += 1;
+            let id = self.last_id;
+            writeln!(
+                requests,
+                r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#
+            )
+            .unwrap();
+        }
+        let start = Instant::now();
+        self.process.stdin.as_mut().unwrap().write_all(&requests).unwrap();
+        for _ in 0..count {
+            self.line.clear();
+            assert!(self.answers.read_until(b'\n', &mut self.line).unwrap() > 0);
+        }
+        start.elapsed()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.process.kill();
+        self.process.wait().unwrap();
+    }
+}
+
+fn unbuffered(stream: impl AsFd) -> File {
+    stream.as_fd().try_clone_to_owned().unwrap().into()
+}
+
+fn number_after(line: &[u8], key: &[u8]) -> Option<usize> {
+    let rest = &line[memchr::memmem::find(&line[..line.len().min(200)], key)? + key.len()..];
+    Some(
+        rest.iter()
+            .take_while(|byte| byte.is_ascii_digit())
+            .fold(0, |sum, digit| sum * 10 + usize::from(digit - b'0')),
+    )
+}
+
+/// Answers all the requests that one read brings in one write.
+pub fn serve() {
+    let (mut input, mut output) =
+        (BufReader::with_capacity(BUFFER, unbuffered(io::stdin())), unbuffered(io::stdout()));
+    let (mut line, mut answers, mut results) = (Vec::new(), Vec::new(), HashMap::new());
+    while input.read_until(b'\n', &mut line).unwrap() > 0 {
+        let result =
+            results.entry(number_after(&line, br#""size":"#)).or_insert_with_key(
+                |size| match size {
+                    None => {
+                        r#"{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}"#.to_owned()
+                    }
+                    Some(size) => {
+                        let text = serde_json::Value::from(
+                            SOURCE.chars().cycle().take(*size).collect::<String>(),
+                        );
+                        format!(r#"{{"content":[{{"type":"text","text":{text}}}],"done":true}}"#)
+                    }
+                },
+            );
+        let id = number_after(&line, br#""id":"#).unwrap();
+        writeln!(answers, r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#).unwrap();
+        line.clear();
+        if input.buffer().is_empty() {
+            output.write_all(&answers).unwrap();
+            answers.clear();
+        }
+    }
+}
+
+pub fn relay(log: &str) {
+    let log = File::options().append(true).create(true).open(log).unwrap();
+    let copy = |from: &mut dyn Read, to: &mut dyn Write| {
+        let mut buffer = vec![0; BUFFER];
+        while let Ok(length @ 1..) = from.read(&mut buffer) {
+            (&log).write_all(&buffer[..length]).unwrap();
+            to.write_all(&buffer[..length]).unwrap();
+        }
+    };
+    let mut server = Command::new(std::env::current_exe().unwrap());
+    let mut server =
+        server.arg("server").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+    let (mut to_server, mut from_server) =
+        (server.stdin.take().unwrap(), server.stdout.take().unwrap());
+    thread::scope(|scope| {
+        scope.spawn(move || copy(&mut unbuffered(io::stdin()), &mut to_server));
+        copy(&mut from_server, &mut unbuffered(io::stdout()));
+    });
+    server.wait().unwrap();
+}
