@@ -1,4 +1,4 @@
-//! The commands that act: `replay`, `rerun`, `cancel`, `dismiss` and `stop`.
+//! The commands that act on an operation, a process or a server.
 
 use std::io::{self, IsTerminal, Write};
 use std::process::Command;
@@ -8,7 +8,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::Usage;
-use super::args::Target;
+use super::args::{ProcessTarget, Target};
 use crate::control;
 use crate::journal::{Action, OpId};
 use crate::report::mask::Secrets;
@@ -32,6 +32,14 @@ pub fn cancel(home: &Home, target: &Target) -> Result<()> {
     confirm_and_order(home, target, Action::Cancel, Order::Cancel(target.op.number))
 }
 
+pub fn hand_back(home: &Home, ProcessTarget { process: op, yes }: ProcessTarget) -> Result<()> {
+    confirm_and_order(home, &Target { op, yes }, Action::HandBack, Order::HandBack(op.number))
+}
+
+pub fn interrupt(home: &Home, ProcessTarget { process: op, yes }: ProcessTarget) -> Result<()> {
+    confirm_and_order(home, &Target { op, yes }, Action::Interrupt, Order::Interrupt(op.number))
+}
+
 pub fn dismiss(home: &Home, op: OpId) -> Result<()> {
     confirm_and_order(
         home,
@@ -48,7 +56,7 @@ fn confirm_and_order(home: &Home, target: &Target, action: Action, order: Order)
     say(&action::outcome(action, &target.op.to_string()))
 }
 
-fn permitted(home: &Home, id: OpId, action: Action) -> Result<Server> {
+pub fn permitted(home: &Home, id: OpId, action: Action) -> Result<Server> {
     let server = Server::of(home, id)?;
     if let Some(obstacle) = server.state.obstacle(action, server.operation(id)) {
         bail!("{}: {obstacle}", action::cannot(action, id));
@@ -113,7 +121,11 @@ pub fn rerun(home: &Home, target: &Target, arguments: Option<String>, edit: bool
 /// to that shell, never a part of its script.
 fn edit_in_editor(arguments: &str) -> Result<String> {
     let editor = ["VISUAL", "EDITOR"].into_iter().find_map(|name| std::env::var(name).ok());
-    let editor = editor.filter(|editor| !editor.is_empty()).unwrap_or_else(|| "vi".into());
+    let editor = editor
+        .filter(|editor| !editor.is_empty())
+        .or(io::stdin().is_terminal().then(|| "vi".into()));
+    let editor =
+        editor.context("--edit needs a terminal or EDITOR; a script can use --arguments")?;
     let mut file = tempfile::Builder::new().prefix("lanewatch-").suffix(".json").tempfile()?;
     writeln!(file, "{arguments}")?;
     let script = format!("{editor} \"$1\"");

@@ -29,10 +29,10 @@ pub struct Cli {
     #[arg(long, global = true, env = "LANEWATCH_HOME", hide_env_values = true, value_name = "DIR")]
     pub home: Option<OsString>,
     /// Show only the servers that run in this directory
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub here: bool,
     /// Disable every action
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub read_only: bool,
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -57,6 +57,8 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   retry_window    how long the same call counts as a retry                  30m
   linger          how long an abandoned call is left to finish              30m
   hold            how long a call waits for a restarting server             10s
+  operation_ids   ask or require a key on side-effecting calls              off
+  hand_back       auto, or manual to tell of an orphan only when asked      auto
   read_only       globs of tools that only read                             none
   ignore_env      globs of variables that do not make another caller        TERM*, *_PID, ...
   sync            interval, or always to fdatasync before forwarding        interval
@@ -158,6 +160,26 @@ An agent that still waits gets an error. A side-effecting call becomes in-doubt.
 Example:\n  lanewatch cancel a12")]
     Cancel(Target),
 
+    /// Open a console on a process that a tool has started
+    #[command(after_help = "\
+In a pipe it prints the output, types each line of stdin, and leaves when stdin has ended and
+the output pauses. What you read stays kept for the agent.
+Examples:
+  lanewatch attach a12
+  echo '1 + 1' | lanewatch attach a12")]
+    Attach {
+        /// The process's id, as `lanewatch status` lists it
+        process: OpId,
+    },
+
+    /// Give the agent a process's handle, with its next tool result
+    #[command(after_help = "Example:\n  lanewatch hand-back a12")]
+    HandBack(ProcessTarget),
+
+    /// Send a process Ctrl-C, or terminate it where its server cannot
+    #[command(after_help = "Example:\n  lanewatch interrupt a12")]
+    Interrupt(ProcessTarget),
+
     /// Take an operation off "Needs you"
     #[command(
         override_usage = "lanewatch dismiss (<ID> | --all)",
@@ -207,6 +229,15 @@ Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
 pub struct Target {
     /// The operation's id, as `lanewatch ops` lists it
     pub op: OpId,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct ProcessTarget {
+    /// The process's id, as `lanewatch status` lists it
+    pub process: OpId,
     /// Do not ask first
     #[arg(short, long)]
     pub yes: bool,

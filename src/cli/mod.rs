@@ -2,6 +2,7 @@
 
 mod act;
 mod args;
+mod attach;
 mod read;
 
 use std::ffi::OsString;
@@ -13,7 +14,7 @@ use anyhow::{Context, Result};
 use self::args::{Cli, Command};
 use crate::config::{self, Settings};
 use crate::control::Launch;
-use crate::journal::secrets_in_command;
+use crate::journal::{Action, secrets_in_command};
 use crate::state::Survey;
 use crate::sys::home::{Home, ServerFolder};
 use crate::sys::process::Inheritance;
@@ -54,9 +55,10 @@ fn dispatch(cli: Cli) -> Result<u8> {
     let here = cli.here.then(std::env::current_dir).transpose()?;
     let survey = || Survey::load(home()?, here.clone());
     let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+    let options = inspector::Options { read_only: cli.read_only, ..Default::default() };
     let Some(command) = cli.command else {
         match has_terminal {
-            true => inspector::run(Survey::new(home()?, here), cli.read_only, None)?,
+            true => inspector::run(Survey::new(home()?, here), options)?,
             false => read::status(&survey()?, false)?,
         }
         return Ok(0);
@@ -66,6 +68,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Replay(_)
             | Command::Rerun { .. }
             | Command::Cancel(_)
+            | Command::HandBack(_)
+            | Command::Interrupt(_)
             | Command::Dismiss { .. }
             | Command::Stop { .. }
     );
@@ -83,6 +87,16 @@ fn dispatch(cli: Cli) -> Result<u8> {
             return act::rerun(&home()?, &target, arguments, edit);
         }
         Command::Cancel(target) => act::cancel(&home()?, &target)?,
+        Command::Attach { process } => {
+            let server = act::permitted(&home()?, process, Action::Attach)?;
+            let options = inspector::Options { console: Some(process), ..options };
+            match has_terminal {
+                true => inspector::run(Survey::new(home()?, None), options)?,
+                false => attach::pipe(server, process, cli.read_only)?,
+            }
+        }
+        Command::HandBack(target) => act::hand_back(&home()?, target)?,
+        Command::Interrupt(target) => act::interrupt(&home()?, target)?,
         Command::Dismiss { id: Some(id), .. } => act::dismiss(&home()?, id)?,
         Command::Dismiss { id: None, .. } => act::dismiss_all(&survey()?)?,
         Command::Stop { server, wait, yes, .. } => {
@@ -110,9 +124,14 @@ fn run(
     let settings = Settings::load(&home.config(), &name, overrides).map_err(Usage)?;
     let cwd = std::env::current_dir()
         .context("the working directory no longer exists; start the agent in one that does")?;
+    if io::stdin().is_terminal() {
+        eprintln!(
+            "lanewatch: this goes into an agent's config; the server starts at the first message"
+        );
+    }
     let (environment, inheritance) = (std::env::vars_os().collect(), Inheritance::current());
     proxy::run_shim(
         home,
-        Launch { name, command, cwd: cwd.into(), environment, inheritance, settings },
+        Launch { name, command, cwd: cwd.into(), environment, inheritance, settings, resume: None },
     )
 }

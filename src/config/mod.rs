@@ -2,7 +2,8 @@
 
 mod load;
 mod naming;
+pub mod profile;
 mod settings;
 
-pub use naming::name_for;
-pub use settings::{Mode, OnCancel, Settings, SyncPolicy};
+pub use naming::{name_for, runs_here};
+pub use settings::{HandBack, Mode, OnCancel, OperationIds, Settings, SyncPolicy};

@@ -1,4 +1,4 @@
-//! A name for a server whose user gave none.
+//! What a server's command tells: a name for it, and where it runs.
 
 use std::path::Path;
 
@@ -33,6 +33,12 @@ pub fn name_for(command: &[String]) -> String {
     let name = candidates.find(|name| !LAUNCHERS.contains(name)).or(first).unwrap_or("server");
     let short = ["mcp-server-", "server-"].iter().find_map(|prefix| name.strip_prefix(prefix));
     short.filter(|short| !short.is_empty()).unwrap_or(name).to_owned()
+}
+
+/// Whether the server sees this machine's files, as far as its command tells.
+pub fn runs_here(command: &[String]) -> bool {
+    let elsewhere = ["docker", "podman", "nerdctl", "container", "kubectl", "ssh", "mcp-remote"];
+    !command.iter().take(4).filter_map(|word| stem(word)).any(|name| elsewhere.contains(&name))
 }
 
 /// The last telling part of a path or package, without extension, version or image tag.

@@ -9,13 +9,15 @@ use toml::Value;
 
 use crate::text;
 
-pub const KEYS: [&str; 10] = [
+pub const KEYS: [&str; 12] = [
     "mode",
     "on_cancel",
     "client_timeout",
     "retry_window",
     "linger",
     "hold",
+    "operation_ids",
+    "hand_back",
     "read_only",
     "ignore_env",
     "sync",
@@ -52,6 +54,21 @@ pub enum OnCancel {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
+pub enum OperationIds {
+    Off,
+    Ask,
+    Require,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum HandBack {
+    Auto,
+    Manual,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum SyncPolicy {
     Interval,
     Always,
@@ -66,6 +83,8 @@ pub struct Settings {
     pub retry_window: Duration,
     pub linger: Duration,
     pub hold: Duration,
+    pub operation_ids: OperationIds,
+    pub hand_back: HandBack,
     pub read_only: Globs,
     pub ignore_env: Globs,
     pub sync: SyncPolicy,
@@ -81,6 +100,8 @@ impl Default for Settings {
             retry_window: Duration::from_mins(30),
             linger: Duration::from_mins(30),
             hold: Duration::from_secs(10),
+            operation_ids: OperationIds::Off,
+            hand_back: HandBack::Auto,
             read_only: Globs::default(),
             ignore_env: Globs(VARIES_BY_LAUNCH.iter().map(|&glob| glob.to_owned()).collect()),
             sync: SyncPolicy::Interval,
@@ -110,6 +131,8 @@ impl Settings {
             "retry_window" => self.retry_window = duration(value)?,
             "linger" => self.linger = duration(value)?,
             "hold" => self.hold = duration(value)?,
+            "operation_ids" => self.operation_ids = choice(value)?,
+            "hand_back" => self.hand_back = choice(value)?,
             "read_only" => self.read_only = globs(value)?,
             "ignore_env" => self.ignore_env = globs(value)?,
             "sync" => self.sync = choice(value)?,
@@ -121,6 +144,10 @@ impl Settings {
 
     pub fn observes(&self) -> bool {
         self.mode == Mode::Observe
+    }
+
+    pub fn asks_for_ids(&self) -> bool {
+        self.operation_ids != OperationIds::Off && !self.observes()
     }
 }
 

@@ -2,6 +2,9 @@
 
 use std::io::{self, Read};
 
+use crate::journal::{ClientId, OpNumber};
+use crate::rules::Mark;
+
 pub const HEADER: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,8 +16,13 @@ pub enum Kind {
     StdinClosed = b'c',
     /// To the keeper: nobody reads stdout. The count of lines written, as eight bytes.
     StdoutClosed = b'h',
-    /// To the shim: whole lines for the client.
+    /// To the keeper: a write that may block has begun, after this many lines, as eight bytes.
+    /// With no bytes, it has ended.
+    Writing = b'w',
+    /// To the shim: whole lines for the client, to be written when their mark has come.
     Stdout = b'o',
+    /// To the shim: a [`Progress`].
+    Mark = b'm',
     /// To the shim: bytes that it may drop.
     Stderr = b'e',
     /// To the shim: the server's group leader as JSON, or `null`, to end if the keeper dies.
@@ -36,18 +44,48 @@ pub fn encode(kind: Kind, payload: &[u8]) -> Vec<u8> {
 pub fn parse_header(header: [u8; HEADER]) -> io::Result<(Kind, usize)> {
     use Kind::*;
     let [kind, length @ ..] = header;
-    let kinds = [Stdin, StdinClosed, StdoutClosed, Stdout, Stderr, Leader, Exit];
+    let kinds = [Stdin, StdinClosed, StdoutClosed, Writing, Stdout, Mark, Stderr, Leader, Exit];
     let kind =
         kinds.into_iter().find(|known| *known as u8 == kind).ok_or(io::ErrorKind::InvalidData)?;
     Ok((kind, u32::from_le_bytes(length) as usize))
 }
 
-/// Reads one whole frame, so that a keeper that dies in the middle of it tears no line.
+/// Appends one whole frame's payload, so that a keeper that dies in the middle of it tears no line.
 pub fn read(stream: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Kind> {
     let mut header = [0; HEADER];
     stream.read_exact(&mut header)?;
     let (kind, length) = parse_header(header)?;
-    payload.resize(length, 0);
-    stream.read_exact(payload)?;
-    Ok(kind)
+    payload.reserve(length);
+    match stream.take(length as u64).read_to_end(payload)? == length {
+        true => Ok(kind),
+        false => Err(io::ErrorKind::UnexpectedEof.into()),
+    }
+}
+
+/// How far the keeper has come with a client.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub client: ClientId,
+    /// The bytes of stdin on this connection that need not be sent to another keeper.
+    pub consumed: u64,
+    pub mark: Mark,
+}
+
+impl Progress {
+    pub fn write(&self, out: &mut Vec<u8>) {
+        let Mark { last_op, opened, closed } = &self.mark;
+        let head = [self.client.0.into(), self.consumed, last_op.0, opened.len() as u64];
+        out.extend(header(Kind::Mark, 8 * (head.len() + opened.len() + closed.len())));
+        let numbers = head.into_iter().chain(opened.iter().chain(closed).map(|op| op.0));
+        numbers.for_each(|number| out.extend(number.to_le_bytes()));
+    }
+
+    pub fn parse(payload: &[u8]) -> Option<Progress> {
+        let mut numbers = payload.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        let (client, consumed) = (ClientId(numbers.next()? as u32), numbers.next()?);
+        let (last_op, count) = (OpNumber(numbers.next()?), numbers.next()? as usize);
+        let opened = numbers.by_ref().take(count).map(OpNumber).collect();
+        let mark = Mark { last_op, opened, closed: numbers.map(OpNumber).collect() };
+        Some(Progress { client, consumed, mark })
+    }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::Settings;
 use crate::journal::OpNumber;
-use crate::rules::Order;
+use crate::rules::{Order, Resume};
 use crate::sys::process::Inheritance;
 
 pub const PROTOCOL: u32 = 1;
@@ -33,7 +33,7 @@ pub enum Request {
 }
 
 /// How to start one client's server. It holds secrets, so it stays in memory and has no `Debug`.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub name: String,
     pub command: Vec<OsString>,
@@ -41,12 +41,14 @@ pub struct Launch {
     pub environment: Vec<(OsString, OsString)>,
     pub inheritance: Inheritance,
     pub settings: Settings,
+    /// Where the client was when its last keeper died.
+    pub resume: Option<Resume>,
 }
 
-/// The operation that a rerun began, or why the request failed.
+/// The operation that an order began, or why the request failed.
 pub type Reply = Result<Option<OpNumber>, String>;
 
-pub fn line(message: &impl Serialize) -> Vec<u8> {
+pub fn line<T: Serialize>(message: &T) -> Vec<u8> {
     let mut line = serde_json::to_vec(message).expect("the protocol's maps have string keys");
     line.push(b'\n');
     line

@@ -61,7 +61,9 @@ impl<'a> Agent<'a> {
     fn connect(stage: &'a Stage, role: Role) -> Option<Agent<'a>> {
         let program = std::env::current_exe().ok()?;
         let mut command = Command::new(&program);
-        command.arg("--home").arg(stage.home.root()).args(["run", "--name", role.name(), "--"]);
+        command.arg("--home").arg(stage.home.root()).args(["run", "--name", role.name()]);
+        // The cure is left to the person.
+        command.args(["--set", "hand_back=manual", "--"]);
         command
             .arg(&program)
             .args(["demo-server", role.name()])

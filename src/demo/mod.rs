@@ -3,6 +3,7 @@
 mod agent;
 mod scenes;
 mod server;
+mod shell;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -21,11 +22,11 @@ use crate::sys::clock::Time;
 use crate::sys::home::Home;
 use crate::{control, inspector};
 
-const HINT: &str = "Demo, with real faults: r replays the lost call, e reruns the in-doubt one.";
+const HINT: &str = "Demo: pick a row with ↑ ↓. r cures lost, e in-doubt, a and h an orphan.";
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(10);
 
-/// Without a terminal, prints the status once both faults have happened.
+/// Without a terminal, prints the status once the faults have happened.
 pub fn run(has_terminal: bool, read_only: bool) -> Result<()> {
     let root = tempfile::Builder::new().prefix("lanewatch-demo-").tempdir();
     let root = root.context("cannot make a temporary home; check TMPDIR")?;
@@ -48,7 +49,10 @@ pub fn run(has_terminal: bool, read_only: bool) -> Result<()> {
             scope.spawn(move || stage.play(role, scene));
         }
         match has_terminal {
-            true => inspector::run(Survey::new(home.clone(), None), read_only, Some(HINT)),
+            true => {
+                let options = inspector::Options { read_only, hint: Some(HINT), console: None };
+                inspector::run(Survey::new(home.clone(), None), options)
+            }
             false => print_first_trouble(&stage),
         }
     });
@@ -70,7 +74,7 @@ fn print_first_trouble(stage: &Stage) -> Result<()> {
     loop {
         let survey = Survey::load(stage.home.clone(), None)?;
         let needs = survey.servers.iter().flat_map(|server| server.needing_person()).count();
-        if needs >= 2 || Instant::now() >= deadline || stage.pause(10 * POLL).is_none() {
+        if needs >= 3 || Instant::now() >= deadline || stage.pause(10 * POLL).is_none() {
             eprintln!(
                 "lanewatch: no terminal, so here is the demo's status; run it in one to act on it"
             );

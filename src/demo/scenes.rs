@@ -6,8 +6,12 @@ use serde_json::json;
 use super::agent::{Agent, Scene};
 use super::server::Role;
 
-pub const ALL: [(Role, Scene); 3] =
-    [(Role::Deploy, lost_deploy), (Role::Db, crashed_migration), (Role::Files, retried_tests)];
+pub const ALL: [(Role, Scene); 4] = [
+    (Role::Deploy, lost_deploy),
+    (Role::Db, crashed_migration),
+    (Role::Files, retried_tests),
+    (Role::Shell, orphaned_dev_server),
+];
 
 /// A deploy outlasts the timeout, and the agent never learns its id. The cure is a replay.
 fn lost_deploy(agent: &mut Agent<'_>) -> Option<()> {
@@ -20,6 +24,27 @@ fn lost_deploy(agent: &mut Agent<'_>) -> Option<()> {
         agent.think(25.0)?;
     }
     Some(())
+}
+
+/// A dev server starts, and the agent never learns its session. The cure is a hand-back.
+fn orphaned_dev_server(agent: &mut Agent<'_>) -> Option<()> {
+    loop {
+        agent.call("exec_command", json!({ "cmd": "npm run dev", "yieldTimeMs": 700 }), 0.3)?;
+        let session = loop {
+            agent.think(3.0)?;
+            let result = agent.call("read", json!({ "path": "package.json" }), 5.0)?;
+            let told =
+                result.split_once("has sessionId ").and_then(|(_, rest)| rest.split(',').next());
+            if let Some(session) = told.and_then(|number| number.parse::<u64>().ok()) {
+                break session;
+            }
+        };
+        let poll = json!({ "sessionId": session, "yieldTimeMs": 100 });
+        while agent.call("write_stdin", poll.clone(), 5.0)?.contains("Process running") {
+            agent.think(8.0)?;
+        }
+        agent.think(15.0)?;
+    }
 }
 
 /// The server crashes in the middle of a migration. The cure is a rerun.

@@ -1,4 +1,4 @@
-//! The demo's MCP server, in three roles. Its state is files in the demo's temporary project.
+//! The demo's MCP server, in several roles. Its state is files in the demo's temporary project.
 
 use std::collections::HashSet;
 use std::io::{self, Write};
@@ -10,6 +10,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
+use super::shell;
 use crate::wire::{answer, mcp};
 
 const STEP: Duration = Duration::from_millis(250);
@@ -19,6 +20,9 @@ pub enum Role {
     Deploy,
     Db,
     Files,
+    Shell,
+    /// No server, but the process that `Shell` starts.
+    Dev,
 }
 
 impl Role {
@@ -27,6 +31,8 @@ impl Role {
             Role::Deploy => "deploy",
             Role::Db => "db",
             Role::Files => "files",
+            Role::Shell => "shell",
+            Role::Dev => "dev",
         }
     }
 
@@ -35,6 +41,12 @@ impl Role {
         match self {
             Role::Deploy => &[("deploy", false), ("health", true)],
             Role::Db => &[("migrate", false), ("query", true)],
+            Role::Shell | Role::Dev => &[
+                ("open_workspace", true),
+                ("read", true),
+                ("exec_command", false),
+                ("write_stdin", false),
+            ],
             Role::Files => &[
                 ("read_file", true),
                 ("write_file", false),
@@ -46,6 +58,9 @@ impl Role {
 }
 
 pub fn serve(role: Role) -> Result<()> {
+    if let Role::Dev = role {
+        return shell::dev_server();
+    }
     eprintln!("{} server ready", role.name());
     let cancelled = Arc::<Mutex<HashSet<Value>>>::default();
     for line in io::stdin().lines() {
@@ -61,7 +76,11 @@ pub fn serve(role: Role) -> Result<()> {
                 );
             }
             mcp::LIST_TOOLS => {
-                let describe = |(name, reads): &(&str, bool)| json!({ "name": name, "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": reads } });
+                let schema = json!({ "type": "object", "properties": { "workspaceId": {} } });
+                let describe = |(name, reads): &(&str, bool)| {
+                    let hints = json!({ "readOnlyHint": reads });
+                    json!({ "name": name, "inputSchema": schema, "annotations": hints })
+                };
                 reply(
                     &id,
                     &json!({ "tools": role.tools().iter().map(describe).collect::<Vec<_>>() }),
@@ -136,6 +155,9 @@ impl Call {
                     .trim()
                     .into()
             }
+            "exec_command" => shell::start(&self.params["arguments"])?,
+            "write_stdin" => shell::write(&self.params["arguments"])?,
+            "open_workspace" | "read" => "The workspace is open.".into(),
             "read_file" => fs::read_to_string(self.file()?)
                 .with_context(|| format!("cannot read {}", self.params["arguments"]["path"]))?,
             "write_file" => {

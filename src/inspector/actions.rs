@@ -3,6 +3,7 @@
 use anyhow::Result;
 
 use super::app::{App, Effect, Subject};
+use super::console::Console;
 use super::document::Ink;
 use super::operations::OpRow;
 use super::overlay::{Asking, Editor, Overlay};
@@ -34,7 +35,9 @@ impl App {
     /// Why the action cannot run on the selected row, if it cannot.
     pub fn obstacle(&self, action: Action) -> Option<&'static str> {
         match (self.subject(), action) {
-            _ if self.read_only => Some("the inspector was started with --read-only"),
+            _ if self.options.read_only && action != Action::Attach => {
+                Some("the inspector was started with --read-only")
+            }
             (Some(Subject::Server(place)), Action::Stop) => {
                 self.survey.servers[place].state.keeper.is_none().then_some("it is not running")
             }
@@ -54,19 +57,23 @@ impl App {
         }
         self.overlay = Some(match (self.subject()?, action) {
             (Subject::Op(row), Action::Rerun) => self.begin_rerun(row),
+            (Subject::Op(row), Action::Attach) => {
+                (self.console, self.paused) = (Some(Console::new(row)), false);
+                return None;
+            }
+            // It sends nothing, so it does not ask.
+            (Subject::Op(row), Action::Dismiss) => {
+                return Some(Effect::Order(
+                    self.errand(row, action, |op| Order::Dismiss(vec![op])),
+                ));
+            }
             (Subject::Op(row), _) => {
                 let (server, op) = row.get(&self.survey);
                 let order = match action {
-                    Action::Replay => Order::Replay(op.number),
-                    Action::Cancel => Order::Cancel(op.number),
-                    // It sends nothing, so it does not ask.
-                    _ => {
-                        return Some(Effect::Order(self.errand(
-                            row,
-                            action,
-                            Order::Dismiss(vec![op.number]),
-                        )));
-                    }
+                    Action::Replay => Order::Replay,
+                    Action::HandBack => Order::HandBack,
+                    Action::Interrupt => Order::Interrupt,
+                    _ => Order::Cancel,
                 };
                 ask(action::question(action, server, op), self.errand(row, action, order), None)
             }
@@ -85,8 +92,14 @@ impl App {
         None
     }
 
-    fn errand(&self, row: OpRow, action: Action, order: Order) -> Errand {
+    pub(super) fn errand(
+        &self,
+        row: OpRow,
+        action: Action,
+        order: impl FnOnce(OpNumber) -> Order,
+    ) -> Errand {
         let (server, op) = row.get(&self.survey);
+        let order = order(op.number);
         Errand { folder: server.folder.clone(), order, action, target: server.id(op).to_string() }
     }
 
@@ -105,7 +118,7 @@ impl App {
         };
         let mut question = action::rerun_question(server, op, None);
         question.consequence = format!("{} {unedited}", question.consequence);
-        ask(question, self.errand(row, Action::Rerun, Order::Rerun(op.number, None)), None)
+        ask(question, self.errand(row, Action::Rerun, |op| Order::Rerun(op, None)), None)
     }
 
     pub(super) fn submit_edit(&self, mut editor: Box<Editor>) -> Overlay {
@@ -117,7 +130,7 @@ impl App {
                 let question = action::rerun_question(server, op, edited.as_deref());
                 ask(
                     question,
-                    self.errand(editor.op, Action::Rerun, Order::Rerun(op.number, edited)),
+                    self.errand(editor.op, Action::Rerun, |op| Order::Rerun(op, edited)),
                     Some(editor),
                 )
             }
@@ -131,7 +144,9 @@ impl App {
     pub(super) fn finish(&mut self, errand: &Errand, outcome: Result<Option<OpNumber>>) {
         self.paused = false;
         match outcome {
+            Ok(_) if matches!(errand.action, Action::Attach | Action::Input) => {}
             Ok(begun) => {
+                let begun = begun.filter(|_| errand.action == Action::Rerun);
                 self.awaited =
                     begun.map(|number| OpId { tag: errand.folder.tag, number }).or(self.awaited);
                 let target = begun

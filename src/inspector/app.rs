@@ -7,12 +7,14 @@ use crossterm::event::{Event, KeyEventKind};
 use ratatui::layout::Size;
 
 use super::actions::Errand;
+use super::console::Console;
 use super::details::Details;
 use super::document::Ink;
 use super::keymap::{self, Command, Scope};
 use super::operations::{OpRow, Operations, Summaries};
 use super::overlay::Overlay;
 use super::overview::{Item, Overview, Panel};
+use super::processes::Processes;
 use super::scroller::Motion;
 use super::view::Areas;
 use super::wire::{Wire, WireRow};
@@ -45,11 +47,12 @@ pub enum Effect {
 pub enum Tab {
     Overview,
     Operations,
+    Processes,
     Wire,
 }
 
 impl Tab {
-    pub const ALL: [Tab; 3] = [Tab::Overview, Tab::Operations, Tab::Wire];
+    pub const ALL: [Tab; 4] = [Tab::Overview, Tab::Operations, Tab::Processes, Tab::Wire];
 }
 
 /// What a row or a page is about.
@@ -67,13 +70,21 @@ pub struct Note {
     until: Option<Time>,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    pub read_only: bool,
+    /// Stands on the message line while that has nothing else to say.
+    pub hint: Option<&'static str>,
+    /// Shows only this process's console.
+    pub console: Option<OpId>,
+}
+
 pub struct App {
     pub survey: Survey,
     /// Stands still during a pause.
     pub now: Time,
     pub size: Size,
-    pub read_only: bool,
-    pub hint: Option<&'static str>,
+    pub options: Options,
     pub secrets: Secrets,
     pub paused: bool,
     /// Whether the journals have more than has been folded.
@@ -84,7 +95,9 @@ pub struct App {
     pub tab: Tab,
     pub overview: Overview,
     pub operations: Operations,
+    pub processes: Processes,
     pub wire: Wire,
+    pub console: Option<Console>,
     pub details: Option<Details>,
     /// Beside the Operations list, where the screen is wide.
     pub preview: Option<Details>,
@@ -104,8 +117,7 @@ impl App {
             survey,
             now,
             size,
-            read_only: false,
-            hint: None,
+            options: Options::default(),
             secrets: Secrets::Masked,
             paused: false,
             is_behind: true,
@@ -113,7 +125,9 @@ impl App {
             tab: Tab::Overview,
             overview: Overview::default(),
             operations: Operations::default(),
+            processes: Processes::default(),
             wire: Wire::default(),
+            console: None,
             details: None,
             preview: None,
             overlay: None,
@@ -132,19 +146,22 @@ impl App {
     pub fn is_working(&self) -> bool {
         self.is_behind && !self.paused
             || match self.tab {
-                Tab::Overview => false,
+                Tab::Overview | Tab::Processes => false,
                 Tab::Operations => self.operations.unsearched > 0,
                 Tab::Wire => self.wire.is_reading,
             }
     }
 
     pub fn shows_timer(&self) -> bool {
-        !self.paused && self.overview.panel(Panel::InFlight).next().is_some()
+        !self.paused
+            && (self.console.is_some() || self.overview.panel(Panel::InFlight).next().is_some())
     }
 
     pub fn subject(&self) -> Option<Subject> {
         match (&self.details, self.tab) {
+            _ if let Some(console) = &self.console => Some(Subject::Op(console.start)),
             (Some(details), _) => Some(details.subject),
+            (None, Tab::Processes) => self.processes.selected().map(Subject::Op),
             (None, Tab::Operations) => self.operations.selected().map(Subject::Op),
             (None, Tab::Wire) => self.wire.selected().map(Subject::Line),
             (None, Tab::Overview) => match self.overview.selected()? {
@@ -156,7 +173,8 @@ impl App {
     }
 
     pub fn scopes(&self) -> &'static [Scope] {
-        self.overlay.as_ref().map_or(Scope::BROWSING, Overlay::scopes)
+        let beneath = if self.console.is_some() { &[Scope::Console] } else { Scope::BROWSING };
+        self.overlay.as_ref().map_or(beneath, Overlay::scopes)
     }
 
     /// The rows inside the main panel.
@@ -185,6 +203,7 @@ impl App {
         self.overview.rebuild(&self.survey, &self.operations.all, self.now, areas.main.as_size());
         match self.tab {
             Tab::Operations => self.operations.refilter(&self.survey, self.now, has_time),
+            Tab::Processes => self.processes.rebuild(&self.survey),
             Tab::Wire if !self.is_loading() && (!self.paused || self.wire.is_reading) => {
                 self.wire.read(&self.survey, self.now, has_time);
             }
@@ -204,7 +223,7 @@ impl App {
                 page.refresh(&self.survey, self.now, Areas::text_width(area), self.secrets);
             }
         }
-        self.announce()
+        self.tend_console().into_iter().chain(self.announce()).collect()
     }
 
     fn read_journals(&mut self, has_time: &dyn Fn() -> bool) {
@@ -255,11 +274,14 @@ impl App {
                     Some(Overlay::Help { .. }) if key.code.is_char('q') => None,
                     _ if command == Some(Command::Quit) => Some(Effect::Quit),
                     Some(overlay) => self.overlay_event(overlay, command, &event),
+                    None if self.console.is_some() => self.console_event(command, &event),
                     None => self.command(command?),
                 };
             }
             Message::Terminal(event @ Event::Paste(_)) => {
-                let overlay = self.overlay.take()?;
+                let Some(overlay) = self.overlay.take() else {
+                    return self.console_event(None, &event);
+                };
                 return self.overlay_event(overlay, None, &event);
             }
             Message::Terminal(_) => {}
@@ -318,6 +340,7 @@ impl App {
             (None, Tab::Operations) => {
                 self.operations.scroll(|scroller, rows| scroller.go(motion, rows, list_page))
             }
+            (None, Tab::Processes) => self.processes.go(motion, list_page),
             (None, Tab::Wire) => self.wire.scroller.go(motion, &self.wire.rows, list_page),
         }
     }
@@ -333,6 +356,7 @@ impl App {
                 self.overview.unfolded ^= self.overview.selected() == Some(Item::Folded)
             }
             Tab::Operations => self.operations.scroll(|scroller, rows| scroller.stay(rows, page)),
+            Tab::Processes => {}
             Tab::Wire => self.wire.scroller.stay(&self.wire.rows, page),
         }
         self.details = self.subject().map(|subject| Details::new(subject, usize::MAX));

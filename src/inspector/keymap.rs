@@ -42,6 +42,7 @@ pub enum Scope {
     Question,
     Editor,
     Filter,
+    Console,
 }
 
 impl Scope {
@@ -55,6 +56,7 @@ impl Scope {
             Scope::Question => "In a question",
             Scope::Editor => "In the editor",
             Scope::Filter => "In the filter",
+            Scope::Console => "In a console",
         }
     }
 }
@@ -119,6 +121,9 @@ macro_rules! bindings {
 }
 
 bindings! {
+    Act [Plain(Char('a'))] C::Act(Action::Attach), "re-attach", "open a process's console";
+    Act [Plain(Char('h'))] C::Act(Action::HandBack), "hand back", "give the agent its process";
+    Act [Plain(Char('i'))] C::Act(Action::Interrupt), "interrupt", "interrupt a process";
     Act [Plain(Char('r'))] C::Act(Action::Replay), "replay", "hand the result to the agent";
     Act [Plain(Char('e'))] C::Act(Action::Rerun), "rerun", "edit the call and run it again";
     Act [Plain(Char('c'))] C::Act(Action::Cancel), "cancel", "stop a running call";
@@ -146,7 +151,8 @@ bindings! {
     Move [Plain(Right)] C::Unfold, "unfold", "unfold";
     Move [Plain(Char('1'))] C::Show(Screen::Overview), "overview", "Overview";
     Move [Plain(Char('2'))] C::Show(Screen::Operations), "operations", "Operations";
-    Move [Plain(Char('3'))] C::Show(Screen::Wire), "wire", "Wire";
+    Move [Plain(Char('3'))] C::Show(Screen::Processes), "processes", "Processes";
+    Move [Plain(Char('4'))] C::Show(Screen::Wire), "wire", "Wire";
     Move [Plain(Tab)] C::NextTab, "next", "next screen";
     Move [Plain(BackTab)] C::PreviousTab, "previous", "previous screen";
 
@@ -160,13 +166,22 @@ bindings! {
 
     Filter [Plain(Enter)] C::Submit, "keep", "keep the filter";
     Filter [Plain(Esc)] C::Back, "cancel", "go back to the last one";
+
+    Console [Plain(Enter)] C::Submit, "send", "send the line";
+    Console [Control('c')] C::Act(Action::Interrupt), "interrupt", "interrupt, after a question";
+    Console [Control('b')] C::Act(Action::HandBack), "hand back", "hand it back";
+    Console [Plain(PageUp)] C::Move(Motion::PageUp), "scroll", "a page up";
+    Console [Plain(PageDown)] C::Move(Motion::PageDown), "page down", "a page down";
+    Console [Plain(Up)] C::Move(Motion::Up), "up", "a line up";
+    Console [Plain(Down)] C::Move(Motion::Down), "down", "a line down";
+    Console [Plain(Esc)] C::Back, "leave", "leave it running";
 }
 
-/// Ctrl-C quits from everywhere.
+/// Ctrl-C quits wherever it has no other meaning.
 pub fn command(scopes: &[Scope], event: KeyEvent) -> Option<Command> {
     let key = Key::of(event)?;
-    let applies = |binding: &&Binding| scopes.contains(&binding.scope) || key == Key::Control('c');
-    Some(BINDINGS.iter().filter(applies).find(|binding| binding.keys.contains(&key))?.command)
+    let bound = BINDINGS.iter().find(|b| scopes.contains(&b.scope) && b.keys.contains(&key));
+    bound.map(|binding| binding.command).or((key == Key::Control('c')).then_some(Command::Quit))
 }
 
 pub fn binding(scopes: &[Scope], command: Command) -> Option<&'static Binding> {

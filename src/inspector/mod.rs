@@ -3,12 +3,14 @@
 
 mod actions;
 mod app;
+mod console;
 mod details;
 mod document;
 mod keymap;
 mod operations;
 mod overlay;
 mod overview;
+mod processes;
 mod scroller;
 mod terminal;
 #[cfg(test)]
@@ -27,6 +29,8 @@ use anyhow::Result;
 use notify::{RecursiveMode, Watcher};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 
+use self::actions::Errand;
+pub use self::app::Options;
 use self::app::{App, Effect, Message};
 use self::terminal::Screen;
 use crate::control;
@@ -43,8 +47,7 @@ const REFRESH_INTERVAL: Duration = Duration::from_millis(50);
 /// How long loading or searching goes on before the keyboard has its turn.
 const WORK_SLICE: Duration = Duration::from_millis(12);
 
-/// `hint` stands on the message line while that has nothing else to say.
-pub fn run(survey: Survey, read_only: bool, hint: Option<&'static str>) -> Result<()> {
+pub fn run(survey: Survey, options: Options) -> Result<()> {
     let (sender, messages) = mpsc::channel();
     let mut files = FileWatch::new(survey.home.clone(), sender.clone());
     let mut signals = signal_hook::iterator::Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM])?;
@@ -58,8 +61,17 @@ pub fn run(survey: Survey, read_only: bool, hint: Option<&'static str>) -> Resul
         on_key.send(Message::Quit)
     });
 
+    // One at a time, so that lines typed into a console keep their order.
+    let (errands, queued) = mpsc::channel::<Errand>();
+    thread::spawn(move || {
+        queued.into_iter().try_for_each(|errand| {
+            let outcome = control::order(&errand.folder, errand.order.clone());
+            sender.send(Message::Done(errand, outcome)).map_err(drop)
+        })
+    });
+
     let mut app = App::new(survey, screen.size()?, Time::now());
-    (app.read_only, app.hint) = (read_only, hint);
+    app.options = options;
     let mut refreshed = Instant::now();
     let mut next_refresh = refreshed;
     loop {
@@ -87,13 +99,7 @@ pub fn run(survey: Survey, read_only: bool, hint: Option<&'static str>) -> Resul
                 Effect::Bell => screen.ring()?,
                 Effect::Title(title) => screen.set_title(&title)?,
                 Effect::Copy(text) => screen.copy(&text)?,
-                Effect::Order(errand) => {
-                    let sender = sender.clone();
-                    thread::spawn(move || {
-                        let outcome = control::order(&errand.folder, errand.order.clone());
-                        sender.send(Message::Done(errand, outcome))
-                    });
-                }
+                Effect::Order(errand) => _ = errands.send(errand),
             }
         }
     }

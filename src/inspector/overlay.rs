@@ -52,7 +52,7 @@ impl Overlay {
     }
 }
 
-fn text_area(content: &str) -> TextArea<'static> {
+pub fn text_area(content: &str) -> TextArea<'static> {
     let mut area = TextArea::from(content.lines());
     area.set_cursor_line_style(Style::new());
     area
@@ -83,7 +83,7 @@ impl App {
 
     pub fn typed_filter(&self) -> &str {
         match self.tab {
-            Tab::Overview => "",
+            Tab::Overview | Tab::Processes => "",
             Tab::Operations => &self.operations.typed,
             Tab::Wire => &self.wire.typed,
         }
@@ -95,7 +95,7 @@ impl App {
         let typed = typed.trim().to_owned();
         match self.tab {
             _ if typed == self.typed_filter() => {}
-            Tab::Overview => {}
+            Tab::Overview | Tab::Processes => {}
             Tab::Operations => self.operations.set_filter(typed, filter),
             Tab::Wire => self.wire.set_filter(typed, filter),
         }
@@ -155,7 +155,7 @@ impl App {
 }
 
 /// Says whether the text changed. `line_break` stands for each one in pasted text.
-fn type_into(area: &mut TextArea<'_>, event: &Event, line_break: &str) -> bool {
+pub fn type_into(area: &mut TextArea<'_>, event: &Event, line_break: &str) -> bool {
     match event {
         Event::Paste(pasted) => {
             let pasted = pasted.replace("\r\n", "\n");

@@ -98,8 +98,10 @@ impl Overview {
             .find(|(panel, _)| *panel == Panel::Recent)
             .map_or(0, |(_, rows)| *rows);
         let is_news = |row: &&OpRow| {
-            let op = row.get(survey).1;
-            !op.state.is_open() && !op.needs_person() && op.kind() != MethodKind::Housekeeping
+            let (server, op) = row.get(survey);
+            !op.state.is_open()
+                && !server.state.needs_person(op)
+                && op.kind() != MethodKind::Housekeeping
         };
         // By their last news, so that a call comes to the top when it ends or is recovered.
         let mut recent: Vec<_> =
@@ -151,7 +153,8 @@ fn is_folded(server: &Server, now: Time) -> bool {
     }
 }
 
-/// The first three panels take rows in turn until they have enough, and Recent gets the rest.
+/// Needs you may take a third. Then the first three panels take rows in turn until they have
+/// enough, and Recent gets the rest.
 /// On a short screen Recent goes first, and then the empty panels.
 fn share_height(height: usize, counts: [usize; 3]) -> Vec<(Panel, usize)> {
     const BORDERS: usize = 2;
@@ -163,12 +166,16 @@ fn share_height(height: usize, counts: [usize; 3]) -> Vec<(Panel, usize)> {
     let recent = if height >= 18 { BORDERS + 2 } else { 0 };
     let mut heights: Vec<_> = wanted.iter().map(|&(panel, _)| (panel, 1)).collect();
     let mut spare = height.saturating_sub(recent + heights.len() * (BORDERS + 1));
-    for round in 1..height {
+    if heights[0].0 == Panel::NeedsYou {
+        let more = counts[0].min(height / 3 + 1).saturating_sub(1).min(spare);
+        (heights[0].1, spare) = (1 + more, spare - more);
+    }
+    for _ in 1..height {
         for ((panel, rows), &(_, count)) in heights.iter_mut().zip(&wanted) {
             // Calls come and go all the time; room for a few keeps the panels still.
             let count =
                 if *panel == Panel::InFlight && height >= 18 { count.max(2) } else { count };
-            if spare > 0 && count > round {
+            if spare > 0 && count > *rows {
                 (*rows, spare) = (*rows + 1, spare - 1);
             }
         }

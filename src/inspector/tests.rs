@@ -124,7 +124,7 @@ const SCREENS: [(&str, &str); 11] = [
     ("operations", "2k"),
     ("no_match", "/state:refused\n"),
     ("bad_filter", "/stat:lost"),
-    ("wire", "3"),
+    ("wire", "4"),
     ("wire_line", "wk\n"),
     ("question", "r"),
     ("editor", "e"),
@@ -136,7 +136,7 @@ fn screens() {
     for (name, keys) in SCREENS {
         insta::assert_snapshot!(name, Desk::new(80, 24).press(keys).screen());
     }
-    for (name, keys) in [("overview", ""), ("operations", "2k"), ("wire", "3")] {
+    for (name, keys) in [("overview", ""), ("operations", "2k"), ("wire", "4")] {
         insta::assert_snapshot!(format!("{name}_wide"), Desk::new(160, 24).press(keys).screen());
     }
     insta::assert_snapshot!("overview_narrow", Desk::new(44, 16).screen());
@@ -182,7 +182,7 @@ fn a_question_opens_on_cancel_and_a_paste_presses_no_key() {
 fn an_action_that_cannot_run_says_why() {
     let mut desk = Desk::new(80, 24);
     desk.press("jr").assert_shows("Cannot replay: there is no receipt");
-    desk.app.read_only = true;
+    desk.app.options.read_only = true;
     desk.press("x").assert_shows("--read-only");
     assert!(desk.orders().is_empty() && !desk.screen().contains("dismiss  "));
 }
@@ -220,7 +220,7 @@ fn free_text_finds_a_response_that_arrives_after_the_search() {
     desk.press("/needle\n").assert_shows("Nothing matches");
     desk.files.finish("a Needle");
     desk.assert_shows("Operations (1 of");
-    desk.press("3/needle\no").assert_shows("The server answered");
+    desk.press("4/needle\no").assert_shows("The server answered");
 }
 
 #[test]
@@ -229,7 +229,7 @@ fn what_looks_secret_is_masked_everywhere_until_revealed() {
     desk.files.call(desk.agent, "write", TOKEN);
     desk.files.finish(TOKEN);
     desk.refresh();
-    for keys in ["1", "2", "y", "\n", "Gy", "e", "\x1b3", "y", "\n"] {
+    for keys in ["1", "2", "y", "\n", "Gy", "e", "\x1b4", "y", "\n"] {
         assert!(!desk.press(keys).screen().contains("ghp_0123"), "after {keys:?}");
     }
     let copies: Vec<_> =

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ClientId, LinkId, OpNumber, Span};
 use crate::config::Mode;
+use crate::config::profile::{ProcessExit, Use};
 use crate::sys::clock::Time;
 use crate::sys::process::{Exit, Leader};
 use crate::wire::mcp::{Outcome, Peer, Tool};
@@ -43,7 +44,7 @@ pub enum Event {
         lines: u64,
     },
 
-    /// A client arrived, and has a link of its own.
+    /// A client arrived, and has a link of its own. A known one has outlived its keeper.
     Attached {
         client: ClientId,
         link: LinkId,
@@ -59,6 +60,11 @@ pub enum Event {
         client: ClientId,
     },
 
+    /// The client goes on with a link that was lingering.
+    TookOver {
+        client: ClientId,
+        link: LinkId,
+    },
     /// The link's next generation began.
     Spawned {
         link: LinkId,
@@ -88,6 +94,17 @@ pub enum Event {
         tools: Vec<Tool>,
     },
 
+    /// The profiles that the tools match, and why any of the user's could not be read.
+    Profile {
+        name: String,
+        faults: Vec<String>,
+    },
+    /// A folder that the server has opened, under the id by which calls name it.
+    Root {
+        id: String,
+        path: String,
+    },
+
     Began {
         op: OpNumber,
         client: ClientId,
@@ -100,11 +117,18 @@ pub enum Event {
         /// Otherwise it is sent as soon as this line is written.
         #[serde(default, skip_serializing_if = "Not::not")]
         queued: bool,
+        #[serde(default, skip_serializing_if = "Not::not")]
+        by_operator: bool,
         request: Span,
     },
     Sent {
         op: OpNumber,
         side_effects: bool,
+    },
+    /// The call carries a key, of which this is a fingerprint.
+    Keyed {
+        op: OpNumber,
+        key: String,
     },
     Progress {
         op: OpNumber,
@@ -183,6 +207,44 @@ pub enum Event {
         verdict: Verdict,
     },
 
+    /// The call started a process, which is known by that operation's number from here on.
+    Process {
+        op: OpNumber,
+        handle: String,
+        command: String,
+    },
+    /// The call names a process.
+    Used {
+        op: OpNumber,
+        process: OpNumber,
+        to: Use,
+    },
+    /// What the answer to `op`, or else lanewatch's own poll, drained from a process.
+    Output {
+        process: OpNumber,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        op: Option<OpNumber>,
+        bytes: u32,
+        text: Span,
+    },
+    /// The process's kept output, and its exit, went to the agent with this operation's answer.
+    Collected {
+        op: OpNumber,
+        process: OpNumber,
+    },
+    /// The answer to `op`, or else lanewatch's own poll, reported the process's exit.
+    Finished {
+        process: OpNumber,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        op: Option<OpNumber>,
+        exit: Box<ProcessExit>,
+        response: Span,
+    },
+    Gone {
+        process: OpNumber,
+        reason: String,
+    },
+
     /// A person acted, in the inspector or with a command.
     Operator {
         action: Action,
@@ -197,6 +259,12 @@ impl Event {
         let (own, others): (Option<&OpNumber>, &[OpNumber]) = match self {
             Event::Began { op, .. }
             | Event::Sent { op, .. }
+            | Event::Keyed { op, .. }
+            | Event::Process { op, .. }
+            | Event::Used { op, .. }
+            | Event::Output { process: op, .. }
+            | Event::Finished { process: op, .. }
+            | Event::Gone { process: op, .. }
             | Event::Progress { op, .. }
             | Event::GaveUp { op, .. }
             | Event::Delivered { op, .. }
@@ -208,6 +276,7 @@ impl Event {
             Event::Joined { op, original }
             | Event::Replayed { op, original, .. }
             | Event::Noticed { op, original }
+            | Event::Collected { op, process: original }
             | Event::Repeated { op, original, .. }
             | Event::Observed { op, original, .. } => (Some(op), std::slice::from_ref(original)),
             Event::Warned { op, originals, .. } => (Some(op), originals),
@@ -259,6 +328,10 @@ pub enum Action {
     Cancel,
     Dismiss,
     Stop,
+    Attach,
+    Input,
+    HandBack,
+    Interrupt,
 }
 
 impl Action {
@@ -269,6 +342,10 @@ impl Action {
             Action::Cancel => "cancel",
             Action::Dismiss => "dismiss",
             Action::Stop => "stop",
+            Action::Attach => "attach to",
+            Action::Input => "type into",
+            Action::HandBack => "hand back",
+            Action::Interrupt => "interrupt",
         }
     }
 }

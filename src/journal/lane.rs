@@ -45,6 +45,8 @@ pub enum Party {
     Client,
     Server,
     Stderr,
+    /// The output of a process that a tool started.
+    Process,
     #[default]
     Lanewatch,
 }

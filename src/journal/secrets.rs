@@ -53,7 +53,11 @@ pub fn secrets_in_command(command: &[String]) -> (Vec<String>, Vec<Secret>) {
             blank(previous, word, &mut found)
         }
         // A whole argument's value may hold what would end it inside a longer text.
-        Some((name, value)) if is_secret_name(name) && !word.contains([' ', '?']) => {
+        Some((name, value))
+            if is_secret_name(name)
+                && !name.contains([':', '"', '{'])
+                && !word.contains([' ', '?']) =>
+        {
             format!("{name}={}", blank(name, value, &mut found))
         }
         _ => blank_places(word, &mut found),
@@ -122,6 +126,13 @@ mod tests {
             assert_eq!(stored.join(" "), words.join(" ").replace('§', &placeholder(name)));
             assert!(secrets.iter().any(|secret| secret.value == VALUE), "{words:?}");
         }
+    }
+
+    #[test]
+    fn base64_padding_is_not_taken_for_an_assignment() {
+        let (stored, secrets) = secrets_in_command(&[format!("X-Api-Key:{VALUE}==")]);
+        assert_eq!(stored, ["X-Api-Key:[redacted:X-Api-Key]"]);
+        assert_eq!(secrets[0].value, format!("{VALUE}=="));
     }
 
     #[test]

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::outbox::{Backlog, Gathered, Outbox, RECHECK};
+use super::outbox::{Backlog, Gathered, Outbox, RECHECK, Valve};
 use super::{Inbox, Input, READ_SIZE};
 use crate::control::Launch;
 use crate::journal::LinkId;
@@ -65,12 +65,12 @@ pub fn find_program(launch: &Launch) -> Result<PathBuf> {
 }
 
 impl Child {
-    /// Its stdin counts into `own_backlog`, and `client_backlog` stops the reading of its stdout.
+    /// Its stdin counts into `own_backlog`, and `to_client` stops the reading of its stdout.
     pub fn spawn(
         link: LinkId,
         launch: &Launch,
         own_backlog: Arc<Backlog>,
-        client_backlog: Arc<Backlog>,
+        to_client: Valve,
         inbox: &Inbox,
     ) -> Result<Child> {
         let cwd = Path::new(&launch.cwd);
@@ -97,7 +97,7 @@ impl Child {
         let (mut pumps, ended) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         let (has_ended, output) = (ended.clone(), inbox.clone());
         pumps.spawn(async move {
-            let is_stopped = || client_backlog.is_full() && !has_ended.load(Ordering::Relaxed);
+            let is_stopped = || to_client.is_shut() && !has_ended.load(Ordering::Relaxed);
             pump(stdout, is_stopped, |bytes| Input::FromServer(link, bytes), &output).await;
             let _ = output.send(Input::ServerEnding(link)).await;
         });

@@ -11,9 +11,9 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::outbox::{Backlog, Gathered, Outbox, RECHECK};
+use super::outbox::{Backlog, Gathered, Outbox, RECHECK, Valve};
 use super::{Inbox, Input, READ_SIZE};
-use crate::control::frame::{self, HEADER, Kind};
+use crate::control::frame::{self, HEADER, Kind, Progress};
 use crate::control::{Hello, LONGEST_REQUEST, PROTOCOL, Reply, Request, line};
 use crate::journal::ClientId;
 use crate::sys::socket;
@@ -21,19 +21,26 @@ use crate::sys::socket;
 /// A peer that says nothing for this long must not keep the keeper alive.
 const PATIENCE: Duration = Duration::from_secs(15);
 
+/// How much of a client's input may go by without a mark. Its shim keeps that much.
+const MOST_UNMARKED: u64 = 1 << 20;
+
 /// The way to an attached shim.
 pub struct Shim {
     outbox: Outbox,
     gathered: Gathered,
-    /// Its server's backlog, which stops the reading of this shim.
-    pub server_backlog: Arc<Backlog>,
-    admitted: Option<oneshot::Sender<ClientId>>,
+    /// Stops the reading of this shim.
+    pub to_server: Valve,
+    admitted: Option<oneshot::Sender<Result<ClientId, ()>>>,
+    /// The bytes of stdin that have been read, and how many of those the last mark covered.
+    pub read: u64,
+    marked: u64,
+    owes_mark: bool,
 }
 
 impl Shim {
-    pub fn admit(&mut self, client: ClientId) {
-        self.outbox.send(line(&Reply::Ok(None)), 0);
-        self.admitted.take().map(|admitted| admitted.send(client));
+    pub fn admit(&mut self, verdict: Result<ClientId, String>) {
+        self.outbox.send(line::<Reply>(&verdict.clone().map(|_| None)), 0);
+        self.admitted.take().map(|admitted| admitted.send(verdict.map_err(drop)));
     }
 
     pub fn backlog(&self) -> &Arc<Backlog> {
@@ -41,23 +48,34 @@ impl Shim {
     }
 
     pub fn gather(&mut self, line: &str) {
-        self.gathered.push(line, HEADER);
         if self.gathered.bytes.len() > 1 << 20 {
-            self.flush();
+            self.flush(None);
         }
+        self.gathered.push(line, HEADER);
+        self.owes_mark = true;
     }
 
-    pub fn flush(&mut self) {
-        if self.gathered.lines > 0 {
-            let Gathered { mut bytes, lines } = std::mem::take(&mut self.gathered);
+    pub fn needs_mark(&self, consumed: u64) -> bool {
+        self.owes_mark || consumed - self.marked > MOST_UNMARKED
+    }
+
+    pub fn flush(&mut self, progress: Option<Progress>) {
+        let Gathered { mut bytes, lines } = std::mem::take(&mut self.gathered);
+        if lines > 0 {
             let header = frame::header(Kind::Stdout, bytes.len() - HEADER);
             bytes[..HEADER].copy_from_slice(&header);
+        }
+        if let Some(progress) = progress {
+            progress.write(&mut bytes);
+            (self.marked, self.owes_mark) = (progress.consumed, false);
+        }
+        if !bytes.is_empty() {
             self.outbox.send(bytes, lines);
         }
     }
 
     pub fn send(&mut self, kind: Kind, payload: &[u8]) {
-        self.flush();
+        self.flush(None);
         if kind != Kind::Stderr || !self.backlog().is_full() {
             self.outbox.send(frame::encode(kind, payload), 0);
         }
@@ -90,17 +108,23 @@ async fn converse(
         }
         Request::Attach(launch) => {
             let (admitted, admission) = oneshot::channel();
-            let server_backlog = Arc::<Backlog>::default();
+            let (to_server, outbox) = (Valve::default(), Outbox::spawn(writer, Arc::default()));
+            let own = outbox.backlog.clone();
             let shim = Shim {
-                outbox: Outbox::spawn(writer, Arc::default()),
+                outbox,
                 gathered: Gathered::default(),
-                server_backlog: server_backlog.clone(),
+                to_server: to_server.clone(),
                 admitted: Some(admitted),
+                read: 0,
+                marked: 0,
+                owes_mark: true,
             };
             let _ = inbox.send(Input::Attach(launch, shim)).await;
-            let client = admission.await?;
-            let lines_written = read_frames(reader, client, &server_backlog, inbox).await.ok();
-            let _ = inbox.send(Input::ClientGone(client, lines_written)).await;
+            let Ok(client) = admission.await? else { return Ok(()) };
+            let (is_behind, mut written) = (|| to_server.is_shut() || own.is_full(), None);
+            let _ = read_frames(reader, client, is_behind, &mut written, inbox).await;
+            let _ =
+                inbox.send(Input::ClientGone(client, written.unwrap_or(own.lines_written()))).await;
         }
     }
     Ok(())
@@ -112,18 +136,17 @@ async fn read_line<T: DeserializeOwned>(reader: &mut BufReader<OwnedReadHalf>) -
     Ok(serde_json::from_slice(&line)?)
 }
 
-/// Returns the count of lines that the shim wrote before its stdout closed.
+/// Leaves in `written` the count of lines that the shim is known to have got no further than.
 async fn read_frames(
     mut reader: BufReader<OwnedReadHalf>,
     client: ClientId,
-    server_backlog: &Backlog,
+    is_behind: impl Fn() -> bool,
+    written: &mut Option<u64>,
     inbox: &Inbox,
-) -> Result<u64> {
+) -> Result<()> {
     loop {
         // A shim that has died is read to its end, or a stuck server would hide its death.
-        while server_backlog.is_full()
-            && !reader.get_ref().ready(Interest::READABLE).await?.is_read_closed()
-        {
+        while is_behind() && !reader.get_ref().ready(Interest::READABLE).await?.is_read_closed() {
             sleep(RECHECK).await;
         }
         let mut header = [0; HEADER];
@@ -135,9 +158,15 @@ async fn read_frames(
         let input = match kind {
             Kind::Stdin => Input::FromClient(client, payload),
             Kind::StdinClosed => Input::StdinClosed(client),
-            Kind::StdoutClosed => return Ok(u64::from_le_bytes(payload[..].try_into()?)),
+            Kind::Writing | Kind::StdoutClosed => {
+                *written = payload[..].try_into().ok().map(u64::from_le_bytes);
+                ensure!(kind == Kind::Writing);
+                continue;
+            }
             _ => continue,
         };
+        // The end of a write goes unreported while input is being sent.
+        *written = None;
         let _ = inbox.send(input).await;
     }
 }

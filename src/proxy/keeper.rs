@@ -12,9 +12,10 @@ use tokio::time::{Instant, sleep};
 
 use super::child::{self, Child};
 use super::connection::{self, Shim};
-use super::outbox::Backlog;
+use super::outbox::{Backlog, Valve};
 use super::{Inbox, Input};
-use crate::control::frame::Kind;
+use crate::config::profile::Profile;
+use crate::control::frame::{Kind, Progress};
 use crate::control::{Launch, Reply};
 use crate::journal::{ClientId, LinkId, secrets_in_command, secrets_in_variable};
 use crate::rules::{Arrival, Effect, Ending, Engine, Order};
@@ -62,7 +63,7 @@ struct Linked {
     launch: Box<Launch>,
     client: ClientId,
     own_backlog: Arc<Backlog>,
-    client_backlog: Arc<Backlog>,
+    to_client: Valve,
     child: Option<Child>,
 }
 
@@ -153,6 +154,7 @@ impl Keeper {
         match input {
             Input::FromClient(id, bytes) => {
                 if let Some(client) = self.clients.get_mut(&id) {
+                    client.shim.read += bytes.len() as u64;
                     client.stdin.feed(&bytes, |line| engine.client_line(now, id, line));
                 }
             }
@@ -177,14 +179,9 @@ impl Keeper {
                 }
                 engine.client_closed_input(now, id);
             }
-            Input::ClientGone(id, reported) => {
-                if let Some(client) = self.clients.remove(&id) {
-                    engine.client_gone(
-                        now,
-                        id,
-                        reported.unwrap_or(client.shim.backlog().lines_written()),
-                    );
-                }
+            Input::ClientGone(id, lines_written) => {
+                self.clients.remove(&id);
+                engine.client_gone(now, id, lines_written);
             }
             Input::ServerEnding(id) => engine.server_ending(now, id),
             Input::ServerEnded(id, exit) => {
@@ -228,6 +225,10 @@ impl Keeper {
     }
 
     fn attach(&mut self, now: Time, launch: Box<Launch>, mut shim: Shim) {
+        if launch.resume.as_ref().is_some_and(|resume| !self.engine.can_resume(resume)) {
+            return shim
+                .admit(Err("the recording no longer knows this client; restart the agent".into()));
+        }
         let words: Vec<_> =
             launch.command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
         let (command, mut secrets) = secrets_in_command(&words);
@@ -237,18 +238,21 @@ impl Keeper {
         let cwd = launch.cwd.to_string_lossy().into_owned();
         let definition = Definition { name: launch.name.clone(), command, cwd };
         let settings = launch.settings.clone();
-        let arrival = Arrival { definition, settings, environment: &launch.environment, secrets };
+        let profiles = Profile::load_all(&self.folder.home().profiles_folder());
+        let (environment, resume) = (&launch.environment, launch.resume.clone());
+        let arrival = Arrival { definition, settings, environment, secrets, profiles, resume };
         let (client, link) = self.engine.client_attached(now, arrival);
-        shim.admit(client);
+        shim.admit(Ok(client));
         // Now and not at the first message, so that a person trying it in a terminal is told.
         if let Err(cause) = child::find_program(&launch) {
             self.engine.server_ended(now, link, &Ending::NotStarted(cause.to_string()));
         }
-        let (own_backlog, client_backlog) = (shim.server_backlog.clone(), shim.backlog().clone());
+        let (own_backlog, to_client) = (Arc::default(), Valve::default());
+        shim.to_server.lead_to(&own_backlog);
+        to_client.lead_to(shim.backlog());
         self.clients
             .insert(client, Attached { shim, stdin: Splitter::new(launch.settings.max_message) });
-        self.links
-            .insert(link, Linked { launch, client, own_backlog, client_backlog, child: None });
+        self.links.insert(link, Linked { launch, client, own_backlog, to_client, child: None });
     }
 
     fn act(&mut self, now: Time, order: &Order, reply: oneshot::Sender<Reply>) {
@@ -266,7 +270,11 @@ impl Keeper {
                 .into_iter()
                 .fold(false, |spawned, effect| self.perform(now, effect) | spawned)
         {}
-        self.clients.values_mut().for_each(|client| client.shim.flush());
+        for (&client, Attached { shim, stdin }) in &mut self.clients {
+            let consumed = shim.read - stdin.held() as u64;
+            let mark = shim.needs_mark(consumed).then(|| self.engine.take_mark(client)).flatten();
+            shim.flush(mark.map(|mark| Progress { client, consumed, mark }));
+        }
         self.links.retain(|id, link| {
             link.child.iter_mut().for_each(Child::flush);
             link.own_backlog.set_held(self.engine.is_backlogged(*id));
@@ -294,6 +302,7 @@ impl Keeper {
             }
             Effect::CloseInput(link) => self.with_child(link, Child::close_input),
             Effect::EndGroup(link) => self.with_child(link, Child::end_group),
+            Effect::Rewire { client, from, to } => _ = self.rewire(client, from, to),
             Effect::ToClient { client, line } => self.with_shim(client, |shim| shim.gather(&line)),
             Effect::Tell { client, text } => {
                 let text = format!("lanewatch: {}\n", text::printable(&text));
@@ -305,6 +314,19 @@ impl Keeper {
             }
         }
         false
+    }
+
+    /// The link's next server process gets the new client's environment.
+    fn rewire(&mut self, client: ClientId, from: LinkId, to: LinkId) -> Option<()> {
+        let fresh = self.links.get_mut(&from)?;
+        fresh.client = ClientId::default();
+        let launch = fresh.launch.clone();
+        let (link, shim) = (self.links.get_mut(&to)?, &self.clients.get(&client)?.shim);
+        (link.client, link.launch) = (client, launch);
+        shim.to_server.lead_to(&link.own_backlog);
+        link.to_client.lead_to(shim.backlog());
+        self.name_leader(to);
+        Some(())
     }
 
     fn with_child(&mut self, link: LinkId, act: impl FnOnce(&mut Child)) {
@@ -320,7 +342,7 @@ impl Keeper {
         let Some(link) = self.links.get_mut(&id).filter(|_| self.engine.has_link(id)) else {
             return;
         };
-        let (own, client) = (link.own_backlog.clone(), link.client_backlog.clone());
+        let (own, client) = (link.own_backlog.clone(), link.to_client.clone());
         match Child::spawn(id, &link.launch, own, client, &self.inbox) {
             Ok(child) => {
                 self.engine.server_started(now, id, link.child.insert(child).leader.clone());

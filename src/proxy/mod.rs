@@ -31,8 +31,8 @@ enum Input {
     Recalled(OpNumber, Box<State>, Order, oneshot::Sender<Reply>),
     FromClient(ClientId, Vec<u8>),
     StdinClosed(ClientId),
-    /// With the count of lines that the shim wrote, if it lived to say.
-    ClientGone(ClientId, Option<u64>),
+    /// With the most lines that the shim can have written.
+    ClientGone(ClientId, u64),
     FromServer(LinkId, Vec<u8>),
     FromStderr(LinkId, Vec<u8>),
     ServerEnding(LinkId),

@@ -1,8 +1,8 @@
 //! Writing to a peer without ever waiting for it, so that a stuck one stalls nobody else.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::io::{AsyncWrite, AsyncWriteExt};
@@ -33,6 +33,20 @@ impl Backlog {
 
     pub fn lines_written(&self) -> u64 {
         self.lines_written.load(Relaxed)
+    }
+}
+
+/// Stops a reader while the peer that it feeds is behind. That peer can change.
+#[derive(Clone, Debug, Default)]
+pub struct Valve(Arc<Mutex<Arc<Backlog>>>);
+
+impl Valve {
+    pub fn lead_to(&self, backlog: &Arc<Backlog>) {
+        self.0.lock().into_iter().for_each(|mut old| *old = backlog.clone());
+    }
+
+    pub fn is_shut(&self) -> bool {
+        self.0.lock().is_ok_and(|backlog| backlog.is_full())
     }
 }
 

@@ -1,33 +1,79 @@
 //! `lanewatch run`: the process that the agent starts, and may kill at any moment.
 //!
-//! It holds nothing that matters. Plain threads copy between its stdio and the keeper's socket,
-//! which is faster than a runtime for so little, and leaves the agent's pipes in blocking mode.
+//! Plain threads copy between its stdio and the keeper's socket, which is faster than a runtime
+//! for so little, and leaves the agent's pipes in blocking mode. It holds only what it takes to go
+//! on with another keeper: see [`crate::rules::Resume`].
 
 use std::fs::File;
 use std::io::{self, BufReader, Read, Write};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, ensure};
 
 use super::READ_SIZE;
-use crate::control::frame::{self, HEADER, Kind};
+use crate::control::frame::{self, HEADER, Kind, Progress};
 use crate::control::{self, Launch};
+use crate::rules::Resume;
 use crate::sys::home::Home;
 use crate::sys::process::Leader;
-use crate::sys::socket::Stream;
+use crate::sys::socket::{self, Stream};
 use crate::sys::stdio;
 
 /// Pieces of stderr that may wait for an agent that does not read it. Later ones are dropped.
 const STDERR_QUEUE: usize = 256;
 /// How long an exiting shim waits for a write that may be stuck.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// A smaller write fits into a pipe that is being read.
+const MAY_BLOCK: usize = 16 << 10;
+/// Keepers that die more often than this die of something that another would meet too.
+const MOST_DEATHS_A_MINUTE: usize = 10;
+const KEPT_CAPACITY: usize = 4 << 20;
 
 struct Shim {
-    keeper: Mutex<Stream>,
-    /// With the count of lines written to it in full.
+    keeper: Mutex<ToKeeper>,
+    /// How much of what this keeper was sent no other will need.
+    consumed: AtomicU64,
+    /// With the count of this keeper's lines that were written to it in full.
     stdout: Mutex<(File, u64)>,
+}
+
+struct ToKeeper {
+    stream: Stream,
+    /// Stdin from `start` on, of which `sent` bytes have gone to this keeper.
+    unconsumed: Vec<u8>,
+    start: u64,
+    sent: usize,
+    has_ended: bool,
+}
+
+impl ToKeeper {
+    fn forget(&mut self, consumed: u64) {
+        let count = (consumed - self.start) as usize;
+        self.unconsumed.drain(..count);
+        if self.unconsumed.is_empty() {
+            self.unconsumed.shrink_to(KEPT_CAPACITY);
+        }
+        (self.start, self.sent) = (consumed, self.sent.saturating_sub(count));
+    }
+
+    /// What fails to go out waits for the next keeper.
+    fn catch_up(&mut self) -> io::Result<()> {
+        for piece in self.unconsumed[self.sent..].chunks(READ_SIZE) {
+            self.stream.write_all(&frame::encode(Kind::Stdin, piece))?;
+            self.sent += piece.len();
+        }
+        if self.has_ended {
+            self.stream.write_all(&frame::encode(Kind::StdinClosed, &[]))?;
+        }
+        Ok(())
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Returns the status to exit with.
@@ -36,88 +82,160 @@ pub fn run(home: &Home, launch: Launch) -> Result<u8> {
         [&launch.cwd].into_iter().chain(&launch.command).map(|word| word.as_encoded_bytes());
     let definition: Vec<_> = [launch.name.as_bytes()].into_iter().chain(words).collect();
     let folder = home.claim(&launch.name, &definition)?;
-    let from_keeper = control::attach(&folder, launch)?;
+    let mut from_keeper = control::attach(&folder, launch.clone())?;
 
+    let stream = from_keeper.get_ref().try_clone()?;
     let shim = Arc::new(Shim {
-        keeper: Mutex::new(from_keeper.get_ref().try_clone()?),
+        keeper: Mutex::new(ToKeeper {
+            stream,
+            unconsumed: Vec::new(),
+            start: 0,
+            sent: 0,
+            has_ended: false,
+        }),
+        consumed: AtomicU64::new(0),
         stdout: Mutex::new((stdio::unbuffered(io::stdout())?, 0)),
     });
     let (copier, watcher, stdin) = (shim.clone(), shim.clone(), stdio::unbuffered(io::stdin())?);
     thread::spawn(move || copier.copy_stdin(stdin));
     // An agent can die and leave its shim alive, with a stdin that someone else holds open.
     thread::spawn(move || stdio::wait_for_hang_up(io::stdout()).then(|| watcher.hang_up()));
-
     let (stderr, queued) = mpsc::sync_channel::<Vec<u8>>(STDERR_QUEUE);
     let (drained, has_drained) = mpsc::channel();
     thread::spawn(move || {
         drained.send(queued.iter().try_for_each(|text| io::stderr().write_all(&text)))
     });
-    let status = shim.copy_from_keeper(from_keeper, stderr);
+
+    let (mut resume, mut deaths) = (None, Vec::<Instant>::new());
+    let status = loop {
+        if let Some(status) = shim.copy_from_keeper(from_keeper, &stderr, &mut resume)? {
+            break status;
+        }
+        deaths.retain(|death| death.elapsed() < Duration::from_mins(1));
+        deaths.push(Instant::now());
+        ensure!(
+            deaths.len() <= MOST_DEATHS_A_MINUTE,
+            "the keeper dies again and again; `lanewatch ops` shows what was in flight"
+        );
+        let _ = stderr.try_send(b"lanewatch: the keeper died; starting another\n".into());
+        from_keeper = control::attach(&folder, Launch { resume: resume.clone(), ..launch.clone() })
+            .context("the keeper died, and cannot be replaced")?;
+        shim.turn_to(from_keeper.get_ref().try_clone()?);
+    };
+    drop(stderr);
     let _ = has_drained.recv_timeout(LAST_WORDS);
-    status
+    Ok(status)
 }
 
 impl Shim {
-    fn send(&self, frame: &[u8]) -> io::Result<()> {
-        self.keeper.lock().unwrap_or_else(PoisonError::into_inner).write_all(frame)
-    }
-
-    fn copy_stdin(&self, mut stdin: File) -> io::Result<()> {
+    fn copy_stdin(&self, mut stdin: File) {
         let mut buffer = vec![0; HEADER + READ_SIZE];
         loop {
             let length = match stdin.read(&mut buffer[HEADER..]) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                Ok(0) | Err(_) => return self.send(&frame::encode(Kind::StdinClosed, &[])),
-                Ok(length) => length,
+                length => length.unwrap_or(0),
             };
-            buffer[..HEADER].copy_from_slice(&frame::header(Kind::Stdin, length));
-            self.send(&buffer[..HEADER + length])?;
+            let mut keeper = lock(&self.keeper);
+            keeper.forget(self.consumed.load(Ordering::Relaxed));
+            let is_caught_up = keeper.sent == keeper.unconsumed.len();
+            keeper.unconsumed.extend_from_slice(&buffer[HEADER..HEADER + length]);
+            keeper.has_ended = length == 0;
+            if is_caught_up && length > 0 {
+                buffer[..HEADER].copy_from_slice(&frame::header(Kind::Stdin, length));
+                keeper.sent += length;
+                let _ = keeper.stream.write_all(&buffer[..HEADER + length]);
+            } else {
+                let _ = keeper.catch_up();
+            }
+            if length == 0 {
+                return;
+            }
         }
     }
 
+    fn turn_to(self: &Arc<Shim>, stream: Stream) {
+        lock(&self.stdout).1 = 0;
+        let mut keeper = lock(&self.keeper);
+        keeper.forget(self.consumed.swap(0, Ordering::Relaxed));
+        (keeper.stream, keeper.start, keeper.sent) = (stream, 0, 0);
+        // On a thread, because the keeper may not read all of it before it has been read itself.
+        let shim = self.clone();
+        thread::spawn(move || lock(&shim.keeper).catch_up());
+    }
+
+    /// Returns no status if the keeper has died. Its server has been ended then.
     fn copy_from_keeper(
-        self: Arc<Shim>,
+        &self,
         mut keeper: BufReader<Stream>,
-        stderr: mpsc::SyncSender<Vec<u8>>,
-    ) -> Result<u8> {
-        let (mut payload, mut server) = (Vec::new(), None::<Leader>);
-        while let Ok(kind) = frame::read(&mut keeper, &mut payload) {
+        stderr: &mpsc::SyncSender<Vec<u8>>,
+        resume: &mut Option<Resume>,
+    ) -> Result<Option<u8>> {
+        // The lines that wait for their mark, and behind them the frame that is being read.
+        let (mut buffer, mut lines, mut server) = (Vec::new(), 0, None::<Leader>);
+        while let Ok(kind) = frame::read(&mut keeper, &mut buffer) {
+            let payload = &buffer[lines..];
             match kind {
-                Kind::Stdout if self.write_lines(&payload).is_err() => self.hang_up(),
-                Kind::Stderr => _ = stderr.try_send(payload.clone()),
-                Kind::Leader => server = serde_json::from_slice(&payload)?,
-                Kind::Exit => return Ok(payload.first().copied().unwrap_or(1)),
+                Kind::Stdout => lines = buffer.len(),
+                Kind::Mark => {
+                    let progress =
+                        Progress::parse(payload).context("the keeper's mark is short")?;
+                    self.write_lines(&buffer[..std::mem::take(&mut lines)]);
+                    self.consumed.store(progress.consumed, Ordering::Relaxed);
+                    let resume = resume.get_or_insert_default();
+                    resume.client = progress.client;
+                    resume.advance(&progress.mark);
+                }
+                Kind::Stderr => _ = stderr.try_send(payload.to_vec()),
+                Kind::Leader => server = serde_json::from_slice(payload)?,
+                Kind::Exit => {
+                    self.write_lines(&buffer[..lines]);
+                    return Ok(Some(payload.first().copied().unwrap_or(1)));
+                }
                 _ => {}
             }
-            if payload.capacity() > 4 << 20 {
-                payload = Vec::new();
-            }
+            buffer.truncate(lines);
+            buffer.shrink_to(KEPT_CAPACITY.max(2 * lines));
         }
         server.iter().for_each(Leader::end_group);
-        bail!("the keeper died, so the server was ended; `lanewatch ops` shows what was in flight")
+        Ok(None)
     }
 
-    fn write_lines(&self, mut lines: &[u8]) -> io::Result<()> {
-        let (stdout, count) = &mut *self.stdout.lock().unwrap_or_else(PoisonError::into_inner);
+    fn write_lines(&self, mut lines: &[u8]) {
+        let mut guard = lock(&self.stdout);
+        let (stdout, count) = &mut *guard;
+        // If this shim is killed while it waits, the keeper knows that these lines are lost. It
+        // never waits for the other thread, which may itself be waiting for this write.
+        let report = |count: &[u8]| {
+            let frame = frame::encode(Kind::Writing, count);
+            self.keeper.try_lock().is_ok_and(|keeper| socket::try_send(&keeper.stream, &frame))
+        };
+        let is_reported = lines.len() >= MAY_BLOCK && report(&count.to_le_bytes());
         while !lines.is_empty() {
             let written = match stdout.write(lines) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
-                written => written?,
+                Err(_) => {
+                    drop(guard);
+                    self.hang_up();
+                }
+                Ok(written) => written,
             };
             *count += memchr::memchr_iter(b'\n', &lines[..written]).count() as u64;
             lines = &lines[written..];
         }
-        Ok(())
+        if is_reported {
+            report(&[]);
+        }
     }
 
     /// Tells the keeper how far its answers got, so that the rest count as lost, and exits.
-    fn hang_up(self: Arc<Shim>) -> ! {
+    fn hang_up(&self) -> ! {
         thread::spawn(|| {
             thread::sleep(LAST_WORDS);
             std::process::exit(0)
         });
-        let stdout = self.stdout.lock().unwrap_or_else(PoisonError::into_inner);
-        let _ = self.send(&frame::encode(Kind::StdoutClosed, &stdout.1.to_le_bytes()));
+        let stdout = lock(&self.stdout);
+        let frame = frame::encode(Kind::StdoutClosed, &stdout.1.to_le_bytes());
+        let _ = lock(&self.keeper).stream.write_all(&frame);
         std::process::exit(0)
     }
 }

@@ -46,7 +46,21 @@ pub fn question(action: Action, server: &Server, op: &Operation) -> Question {
             }
             .into(),
         ),
-        Action::Dismiss | Action::Stop => (format!("Dismiss {id}?"), "Dismiss", String::new()),
+        Action::HandBack => (
+            format!("Hand {id} back?"),
+            "Hand it back",
+            format!(
+                "{agent} is told of the process with its next tool result, and gets the output that it has not seen."
+            ),
+        ),
+        Action::Interrupt => (
+            format!("Interrupt {id}?"),
+            "Interrupt it",
+            "The process gets Ctrl-C or, on a server that cannot send that, is terminated.".into(),
+        ),
+        Action::Dismiss | Action::Stop | Action::Attach | Action::Input => {
+            (format!("Dismiss {id}?"), "Dismiss", String::new())
+        }
     };
     let target = format!(
         "{}: {} {}",
@@ -103,6 +117,9 @@ pub fn outcome(action: Action, target: &str) -> String {
         Action::Cancel => format!("Cancelled {target}."),
         Action::Dismiss => format!("Dismissed {target}."),
         Action::Stop => format!("Stopping {target}."),
+        Action::HandBack => format!("The agent is told of {target} with its next tool result."),
+        Action::Interrupt => format!("Interrupted {target}."),
+        Action::Attach | Action::Input => String::new(),
     }
 }
 

@@ -3,6 +3,7 @@
 pub mod action;
 pub mod latency;
 pub mod mask;
+pub mod output;
 pub mod show;
 pub mod status;
 pub mod story;

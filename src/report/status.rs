@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::mask::Secrets;
 use super::summary;
 use crate::journal::LinkState;
-use crate::state::{Health, Operation, Server, Survey};
+use crate::state::{Health, Operation, Process, Server, Survey};
 use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::mcp;
@@ -83,6 +83,10 @@ pub fn in_flight(server: &Server) -> impl Iterator<Item = &Operation> {
     server.state.open().filter(|op| op.subject.method != mcp::LISTEN)
 }
 
+pub fn processes(survey: &Survey) -> impl Iterator<Item = (&Server, &Process)> {
+    survey.shown().flat_map(|(_, server)| server.state.processes.iter().map(move |p| (server, p)))
+}
+
 pub fn json(survey: &Survey, now: Time) -> String {
     let describe = |(_, server): (usize, &Server)| {
         let definition = &server.state.definition;
@@ -98,6 +102,7 @@ pub fn json(survey: &Survey, now: Time) -> String {
             "keeper": server.state.keeper.filter(|_| !server.keeper_died),
             "clients": attached.count(),
             "tools": server.state.tools.as_ref().map(Vec::len),
+            "profile": Some(&server.state.profile).filter(|name| !name.is_empty()),
             "in_flight": in_flight(server).count(),
             "unreadable_lines": server.unreadable.len(),
             "dropped_lines": server.state.dropped_lines,
@@ -106,10 +111,24 @@ pub fn json(survey: &Survey, now: Time) -> String {
     let troubled = survey.shown().flat_map(|(_, server)| {
         server.needing_person().map(move |op| OpJson::new(server, op, now))
     });
+    let process = |(server, process): (&Server, &Process)| {
+        let exit = process.finish.as_ref().map(|finish| &finish.exit);
+        serde_json::json!({
+            "id": server.process_id(process).to_string(),
+            "handle": process.handle,
+            "state": process.state(now).word(),
+            "server": server.name(),
+            "command": process.command,
+            "began": process.began,
+            "exit_code": exit.and_then(|exit| exit.code),
+            "signal": exit.and_then(|exit| exit.signal.as_ref()),
+            "output_bytes": process.bytes,
+        })
+    };
     let status = serde_json::json!({
         "servers": survey.shown().map(describe).collect::<Vec<_>>(),
         "needs_you": troubled.collect::<Vec<_>>(),
-        "processes": [],
+        "processes": processes(survey).map(process).collect::<Vec<_>>(),
         "threads": [],
         "carriers": [],
     });
@@ -135,7 +154,7 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
         let what = text::clip(what.trim_end(), 60).into_owned();
         vec![
             server.id(op).to_string(),
-            summary::state_word(op).into(),
+            summary::need_word(server, op).into(),
             survey.label(server),
             what,
             note,
@@ -148,7 +167,7 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
         call(
             server,
             op,
-            format!("{}, {} ago", summary::trouble(op), text::age(now.since(op.ended))),
+            format!("{}, {} ago", summary::trouble(server, op), text::age(now.since(op.ended))),
         )
     };
     section(out, "Needs you", troubled.len(), troubled.iter().take(LISTED).map(row).collect())?;
@@ -156,12 +175,26 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
     let rows = servers().map(|server| {
         let tools = server.state.tools.as_ref().map(|tools| text::count(tools.len(), "tool"));
         let since = server.telling_link().map_or(server.state.last_event, |link| link.since);
-        let notes = [reason(server), damage(server)].into_iter().flatten().collect::<Vec<_>>();
+        let notes = [reason(server), damage(server)].into_iter().flatten();
+        let notes: Vec<_> = notes.chain(server.state.profile_faults.iter().cloned()).collect();
         let ago = if server.health() == Health::Link(LinkState::Stopped) { " ago" } else { "" };
         let state = format!("{} {}{ago}", server.health().word(), text::age(now.since(since)));
         vec![survey.label(server), state, tools.unwrap_or_default(), notes.join("; ")]
     });
     section(out, "Servers", servers().count(), rows.collect())?;
+
+    let running: Vec<_> = processes(survey).filter(|(_, process)| process.is_running()).collect();
+    let row = |&(server, process): &(&Server, &Process)| {
+        vec![
+            server.process_id(process).to_string(),
+            process.state(now).word().into(),
+            survey.label(server),
+            format!("handle {}", process.handle),
+            text::clip(&process.command, 60).into_owned(),
+            text::age(now.since(process.began)),
+        ]
+    };
+    section(out, "Processes", running.len(), running.iter().take(LISTED).map(row).collect())?;
 
     let open: Vec<_> = servers().flat_map(|s| in_flight(s).map(move |op| (s, op))).collect();
     let row =

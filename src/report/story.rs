@@ -58,6 +58,11 @@ pub fn outlook(server: &Server, op: &Operation, now: Time) -> Option<&'static st
         matches!(warning.reason, WarnReason::InDoubt | WarnReason::Overtaken | WarnReason::Unusable)
     });
     Some(match op.state {
+        _ if history.replay_asked.is_none()
+            && server.state.processes.get(op.number).is_some_and(|p| p.is_orphan()) =>
+        {
+            "Its process runs on, and its output is kept. Re-attach to use it, or hand it back to the agent."
+        }
         _ if op.invites_retry() && !op.state.is_open() && now.since(op.last_news()) > window => {
             "retry_window has passed, so an identical call now runs."
         }
@@ -75,7 +80,7 @@ pub fn outlook(server: &Server, op: &Operation, now: Time) -> Option<&'static st
             "A retry within a minute gets this result, if nothing has changed since."
         }
         _ if server.state.is_overtaken(op) => {
-            "The agent has changed other things since, so a retry gets a warning that quotes this result."
+            "Other changes have been made since, so a retry gets a warning that quotes this result."
         }
         _ => {
             "A retry gets this result and runs nothing. Replay hands it to the agent without waiting for one."
@@ -192,6 +197,28 @@ fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
         Event::Operator { action: Action::Replay, .. } => {
             (Tone::Cure, "You asked for a replay.".into())
         }
+        Event::Process { handle, .. } => {
+            (Tone::Plain, format!("It started a process, with the handle {handle}."))
+        }
+        Event::Finished { exit, .. } => (Tone::Plain, format!("The process {exit}.")),
+        Event::Gone { reason, .. } => (Tone::Trouble, format!("The process is gone: {reason}.")),
+        &Event::Collected { process, .. } if is_own => (
+            Tone::Cure,
+            format!("Its answer carried what had been kept of the process {}.", id(process)),
+        ),
+        &Event::Collected { op: carrier, .. } => {
+            (Tone::Cure, format!("The kept output reached the agent with {}.", id(carrier)))
+        }
+        Event::Operator { action: Action::Attach, .. } => {
+            (Tone::Plain, "You opened its console.".into())
+        }
+        Event::Operator { action: Action::Input, .. } => (Tone::Plain, "You typed into it.".into()),
+        Event::Operator { action: Action::Interrupt, .. } => {
+            (Tone::Plain, "You interrupted it.".into())
+        }
+        Event::Operator { action: Action::HandBack, .. } => {
+            (Tone::Cure, "You handed it back.".into())
+        }
         Event::Operator { action: Action::Dismiss, .. } => {
             (Tone::Plain, "You dismissed it.".into())
         }
@@ -205,7 +232,7 @@ fn why(reason: WarnReason) -> &'static str {
         WarnReason::InDoubt => "the first call may already have happened",
         WarnReason::AnotherCaller => "the first call was another caller's",
         WarnReason::AnotherClient => "the receipt belongs to a client that is still attached",
-        WarnReason::Overtaken => "the agent has changed other things since",
+        WarnReason::Overtaken => "other changes have been made since",
         WarnReason::Unusable => "the receipt cannot be handed over as it was",
     }
 }

@@ -2,7 +2,7 @@
 
 use super::mask::{MASK, Secrets};
 use crate::journal::{Event, GiveUp};
-use crate::state::{OpState, Operation, Server};
+use crate::state::{OpState, Operation, ProcessState, Server};
 use crate::text;
 use crate::wire::json::{self, Object};
 use crate::wire::mcp::{self, Outcome};
@@ -85,8 +85,23 @@ pub fn state_word(op: &Operation) -> &'static str {
     }
 }
 
-/// Why a `lost` or `in-doubt` operation needs a person.
-pub fn trouble(op: &Operation) -> String {
+/// The same, where an orphan matters more than what became of the call that started it.
+pub fn need_word(server: &Server, op: &Operation) -> &'static str {
+    let orphan = server.state.processes.get(op.number).filter(|process| process.is_orphan());
+    orphan.map_or(state_word(op), |_| ProcessState::Orphaned.word())
+}
+
+/// Why an orphan, or a `lost` or `in-doubt` operation, needs a person.
+pub fn trouble(server: &Server, op: &Operation) -> String {
+    if let Some(process) = server.state.processes.get(op.number) {
+        return match process.fate() {
+            _ if op.history().replay_asked.is_some() => {
+                "hand-back waits for the agent's next call".into()
+            }
+            Some(fate) => format!("its process {fate}, and the agent does not know"),
+            None => format!("still running; its handle {} never reached the agent", process.handle),
+        };
+    }
     if op.history().replay_asked.is_some() {
         return "replay waits for the agent's next call".into();
     }

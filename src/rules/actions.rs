@@ -1,11 +1,12 @@
-//! What a person can order: replay, rerun, cancel, dismiss and stop.
+//! What a person can order.
 
 use anyhow::{Context, Result, bail};
 use serde::{Deserialize, Serialize};
 
+use super::from_client::Start;
 use super::{Effect, Engine};
 use crate::journal::lane::Record;
-use crate::journal::{Action, Event, Medium, OpNumber, Party};
+use crate::journal::{Action, ClientId, Event, LinkId, Medium, OpNumber, Party};
 use crate::state::{Operation, State};
 use crate::sys::clock::Time;
 use crate::wire::json::{self, Object};
@@ -21,12 +22,20 @@ pub enum Order {
     Cancel(OpNumber),
     Dismiss(Vec<OpNumber>),
     Stop,
+    /// Says that a console is open on the process, for [`super::CONSOLE_LEASE`].
+    Watch(OpNumber),
+    /// A line, without its line feed.
+    Input(OpNumber, String),
+    Interrupt(OpNumber),
+    HandBack(OpNumber),
 }
 
 impl<M: Medium> Engine<M> {
     /// The operation that an order needs and that this keeper has forgotten.
     pub fn needs_recall(&self, order: &Order) -> Option<OpNumber> {
-        let (Order::Replay(op) | Order::Rerun(op, _) | Order::Cancel(op)) = *order else {
+        let (Order::Replay(op) | Order::Rerun(op, _) | Order::Cancel(op) | Order::HandBack(op)) =
+            *order
+        else {
             return None;
         };
         self.state.operation(op).is_none().then_some(op)
@@ -36,7 +45,7 @@ impl<M: Medium> Engine<M> {
         self.state.recall(op, whole);
     }
 
-    /// Returns the operation that a rerun began.
+    /// Returns the operation that the order began.
     pub fn act(&mut self, now: Time, order: &Order) -> Result<Option<OpNumber>> {
         self.now = now;
         match *order {
@@ -57,6 +66,23 @@ impl<M: Medium> Engine<M> {
                 for &op in ops {
                     self.emit(Event::Operator { action: Action::Dismiss, op: Some(op) });
                 }
+            }
+            Order::Watch(process) => {
+                if self.state.processes.get(process).is_some_and(|process| process.is_running()) {
+                    self.open_console(process);
+                }
+            }
+            Order::Input(process, ref line) => {
+                self.permitted(Action::Input, process)?;
+                return self.intervene(process, Some(line)).map(Some);
+            }
+            Order::Interrupt(process) => {
+                self.permitted(Action::Interrupt, process)?;
+                return self.intervene(process, None).map(Some);
+            }
+            Order::HandBack(process) => {
+                self.permitted(Action::HandBack, process)?;
+                self.emit(Event::Operator { action: Action::HandBack, op: Some(process) });
             }
             Order::Stop => {
                 self.emit(Event::Operator { action: Action::Stop, op: None });
@@ -91,14 +117,32 @@ impl<M: Medium> Engine<M> {
                 .context(unavailable)?;
             params.set("arguments", json::arguments(&edited)?);
         }
-        let line = answer::request(0, mcp::CALL_TOOL, &params);
-        let Ok(Message::Request(request)) = Message::parse(&line) else { bail!(unavailable) };
+        params.remove("idempotencyKey");
+        let tool = params.string("name").unwrap_or_default();
+        if let Some(mut arguments) = params.get("arguments").and_then(Object::parse) {
+            self.give_fresh_key(link, &tool, &mut arguments);
+            params.set("arguments", arguments.to_string());
+        }
+        self.emit(Event::Operator { action: Action::Rerun, op: Some(original) });
+        let op = self.call_for_operator(link, client, &params)?;
+        self.emit(Event::Repeated { op, original, by_operator: true });
+        Ok(op)
+    }
 
+    /// Makes a tool call with the authority of this client.
+    pub(super) fn call_for_operator(
+        &mut self,
+        link: LinkId,
+        client: ClientId,
+        params: &Object<'_>,
+    ) -> Result<OpNumber> {
+        let line = answer::request(0, mcp::CALL_TOOL, params);
+        let Ok(Message::Request(request)) = Message::parse(&line) else {
+            bail!("the call is malformed")
+        };
         let op = self.state.last_op.next();
         let span = self.record(Record::ours(Party::Server, link).about(op), &line);
-        self.emit(Event::Operator { action: Action::Rerun, op: Some(original) });
-        self.begin(op, client, &request, request.tool(), span, true);
-        self.emit(Event::Repeated { op, original, by_operator: true });
+        self.begin(op, (client, link), &request, request.tool(), span, Start::ByOperator);
         self.enqueue_request(op, &line);
         Ok(op)
     }

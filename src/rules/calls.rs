@@ -1,5 +1,6 @@
 //! A request's way to the server and back, and the ways in which it can end without an answer.
 
+use super::admission::Concern;
 use super::clients::Waiter;
 use super::links::Upstream;
 use super::timers::Timer;
@@ -23,6 +24,7 @@ pub struct Call {
     /// Retries that wait for this call's answer.
     pub joiners: Vec<OpNumber>,
     pub next_progress: Time,
+    pub concern: Concern,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +50,7 @@ impl Call {
             waiter: None,
             joiners: Vec::new(),
             next_progress: Time(0),
+            concern: Concern::None,
         }
     }
 }
@@ -96,6 +99,7 @@ impl<M: Medium> Engine<M> {
         if kind == MethodKind::Housekeeping {
             self.learn_from(op, call.link, response, span);
         }
+        self.study(call.link, op, &call.concern, response, span);
 
         if let Some(waiter) = call.waiter {
             if let (Outcome::Task, Some(token), Stage::Sent { upstream }) =
@@ -116,12 +120,16 @@ impl<M: Medium> Engine<M> {
                     None => json::splice(response.line, &mut [(id, &waiter.id)]),
                 };
             if kind == MethodKind::Tool && gave_up.is_none() {
-                line = self.add_asked_replays(op, line);
+                line = self.amend(call.link, op, &call.concern, outcome == Outcome::Ok, line);
+            } else if self.links[&call.link].settings.asks_for_ids()
+                && self.state.operation(op).is_some_and(|op| op.subject.method == mcp::LIST_TOOLS)
+            {
+                line = self.add_arguments(call.link, &line).unwrap_or(line);
             }
             self.settle_waiter(op, waiter, Some(line));
         }
         for retry in call.joiners {
-            self.replay(retry, op, response.line);
+            self.answer_joiner(retry, op, response.line);
         }
     }
 
@@ -130,6 +138,7 @@ impl<M: Medium> Engine<M> {
             Some(mcp::LIST_TOOLS) => _ = self.take_tools_page(link, response),
             Some(mcp::INITIALIZE | mcp::DISCOVER) => {
                 let Some((server, names)) = mcp::introduction(response.line) else { return };
+                self.link(link).introduction = Some(response.line.to_owned());
                 let capabilities =
                     names.iter().take(64).map(|name| self.recording.quote(name)).collect();
                 let server = self.quote_peer(&server);
@@ -208,7 +217,7 @@ impl<M: Medium> Engine<M> {
         let joiners = self.calls.get_mut(&op).map(|call| std::mem::take(&mut call.joiners));
         for retry in joiners.unwrap_or_default() {
             match in_doubt {
-                true => self.warn(retry, WarnReason::InDoubt, vec![op]),
+                true => self.warn(retry, WarnReason::InDoubt, vec![op], self.is_keyed(op)),
                 false => self.refuse(retry, "the call that it was waiting for ended unanswered"),
             }
         }

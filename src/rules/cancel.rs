@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use super::admission::Concern;
 use super::calls::Stage;
 use super::timers::Timer;
 use super::{Effect, Engine};
@@ -16,8 +17,8 @@ use crate::wire::json;
 use crate::wire::mcp::{self, MethodKind};
 use crate::wire::message::{Notification, decode};
 
-/// A Stop this soon after the answer crossed it. A later one is a client that never removed its
-/// abort handler, and has had the answer.
+/// A Stop or an abort signal this soon after the answer crossed it. A later one is a client that
+/// never removed its handler, and has had the answer. A request's own timer fires only without one.
 const CROSSING: Duration = Duration::from_secs(2);
 
 /// Whether a cancellation after `waited` is the client's timer: within a tenth of the timeout,
@@ -27,13 +28,15 @@ fn comes_at(timeout: Duration, waited: Duration) -> bool {
     waited.abs_diff(timeout) <= slack
 }
 
-fn is_left_to_finish(op: &Operation, how: GiveUp, settings: &Settings) -> bool {
+/// `runs_on` says that the server would leave its process running all the same.
+fn is_left_to_finish(op: &Operation, how: GiveUp, settings: &Settings, runs_on: bool) -> bool {
     if settings.observes() || op.state != OpState::InFlight || op.kind() == MethodKind::Housekeeping
     {
         return false;
     }
     match (settings.on_cancel, how) {
-        (OnCancel::Forward, _) | (OnCancel::Auto, GiveUp::Stopped) => false,
+        (OnCancel::Forward, _) => false,
+        (OnCancel::Auto, GiveUp::Stopped) => runs_on,
         (_, GiveUp::Disconnected) => op.side_effects,
         _ => true,
     }
@@ -41,12 +44,13 @@ fn is_left_to_finish(op: &Operation, how: GiveUp, settings: &Settings) -> bool {
 
 impl<M: Medium> Engine<M> {
     pub(super) fn client_cancelled(&mut self, id: ClientId, note: &Notification<'_>) {
-        let client = &self.clients[&id];
+        let Some(client) = self.clients.get_mut(&id) else { return };
         let settings = client.settings.clone();
         let record = Record::new(Party::Client, client.link);
         let named = note.params.request_id.map_or("", |id| id.get());
         let reason = decode::<String>(note.params.reason);
-        let answered = client.answered_under(named);
+        let held = client.withdraw_answer(named).map(|op| (op, self.now));
+        let answered = held.or(client.answered_under(named));
         let waiting = client.waiting_under(named);
         let found = waiting.or(answered.map(|(op, _)| op)).and_then(|op| self.state.operation(op));
         let Some(operation) = found else {
@@ -57,11 +61,13 @@ impl<M: Medium> Engine<M> {
         let timed_out = reason.as_deref().is_some_and(mcp::says_timed_out)
             || settings.client_timeout.is_some_and(|timeout| comes_at(timeout, waited));
         let how = if timed_out { GiveUp::TimedOut } else { GiveUp::Stopped };
+        let is_abort =
+            reason.as_deref().is_some_and(|reason| reason.to_lowercase().contains("abort"));
         let reason = reason.map(|reason| self.recording.quote(reason));
 
         if waiting.is_none() {
-            let crossed =
-                answered.is_some_and(|(_, at)| timed_out || self.now.since(at) <= CROSSING);
+            let crossed = answered
+                .is_some_and(|(_, at)| timed_out && !is_abort || self.now.since(at) <= CROSSING);
             let is_news = operation.gave_up().is_none_or(|how| how == GiveUp::Inferred);
             self.record(record.about(op).withheld("the request has been answered"), note.line);
             if crossed && is_news {
@@ -109,7 +115,10 @@ impl<M: Medium> Engine<M> {
             return None;
         };
         let shared = call.joiners.iter().any(|retry| *retry != op);
-        let stays = is_left_to_finish(self.state.operation(running)?, how, settings)
+        let tools = self.links.get(&call.link)?.profile.process.as_ref();
+        let runs_on = matches!(call.concern, Concern::Start { .. } | Concern::Process(..))
+            && tools.is_some_and(|tools| tools.survives_cancel);
+        let stays = is_left_to_finish(self.state.operation(running)?, how, settings, runs_on)
             || shared && (how != GiveUp::Stopped || running == op);
         (!stays).then_some(upstream)
     }

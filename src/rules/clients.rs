@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ffi::OsString;
 
-use globset::GlobSet;
-
 use super::links::Link;
+use super::resume::{Mark, Resume};
 use super::timers::Timer;
 use super::{Effect, Engine};
-use crate::config::Settings;
+use crate::config::profile::Profile;
+use crate::config::{self, Settings};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber, Party, Secret, Span};
 use crate::state::Definition;
@@ -24,14 +24,23 @@ pub struct Arrival<'a> {
     pub settings: Settings,
     pub environment: &'a [(OsString, OsString)],
     pub secrets: Vec<Secret>,
+    /// The user's own, and a sentence for each that could not be read.
+    pub profiles: (Vec<Profile>, Vec<String>),
+    pub resume: Option<Resume>,
 }
 
 pub struct Client {
     pub link: LinkId,
     pub settings: Settings,
-    pub read_only: GlobSet,
     /// A fingerprint of the variables that could mean another account.
     environment: String,
+    /// Whether it has sent more than a probe.
+    pub has_session: bool,
+    /// Whether its `initialize` was answered for the server, which needs no `initialized` then.
+    pub skips_initialized: bool,
+    /// The last keeper's operations, by the ids of requests that are going to come again.
+    pub inherited: BTreeMap<Box<str>, OpNumber>,
+    pub mark: Mark,
     pub input_closed: bool,
     /// Its open requests, by its own ids as JSON text.
     pub waiting: BTreeSet<(Box<str>, OpNumber)>,
@@ -49,7 +58,7 @@ pub struct Waiter {
     pub batch: Option<BatchId>,
 }
 
-struct Answered {
+pub struct Answered {
     op: OpNumber,
     id: Box<str>,
     at: Time,
@@ -64,8 +73,8 @@ pub struct BatchId(u64);
 #[derive(Default)]
 struct Batch {
     outstanding: usize,
-    answers: Vec<String>,
-    answered: Vec<(OpNumber, Box<str>)>,
+    /// Each with the operation that it answers and the client's id for that, if there is one.
+    answers: Vec<(String, Option<(OpNumber, Box<str>)>)>,
 }
 
 impl Client {
@@ -74,7 +83,20 @@ impl Client {
     }
 
     fn held_in_batches(&self) -> impl Iterator<Item = OpNumber> {
-        self.batches.values().flat_map(|batch| &batch.answered).map(|(op, _)| *op)
+        self.batches
+            .values()
+            .flat_map(|batch| &batch.answers)
+            .filter_map(|(_, to)| Some(to.as_ref()?.0))
+    }
+
+    /// Takes back an answer that is waiting for the rest of its batch.
+    pub fn withdraw_answer(&mut self, id: &str) -> Option<OpNumber> {
+        let mut held = self.batches.values_mut().flat_map(|batch| {
+            batch.answers.extract_if(.., |(_, to)| to.as_ref().is_some_and(|to| &*to.1 == id))
+        });
+        let (op, _) = held.next()?.1?;
+        self.mark.closed.push(op);
+        Some(op)
     }
 
     pub fn waiting_under(&self, id: &str) -> Option<OpNumber> {
@@ -96,6 +118,7 @@ impl Client {
     }
 
     fn remember(&mut self, op: OpNumber, id: Box<str>, at: Time) {
+        self.mark.closed.push(op);
         if self.recent.len() == RECENT_ANSWERS {
             self.recent.pop_front();
         }
@@ -106,7 +129,8 @@ impl Client {
 impl<M: Medium> Engine<M> {
     pub fn client_attached(&mut self, now: Time, arrival: Arrival<'_>) -> (ClientId, LinkId) {
         self.now = now;
-        let Arrival { definition, settings, environment, secrets } = arrival;
+        let Arrival { definition, settings, environment, secrets, profiles, resume } = arrival;
+        let is_local = config::runs_here(&definition.command);
         self.recording.learn(secrets);
         let Definition { name, command, cwd } = definition;
         let command: Vec<_> = command.iter().map(|word| self.recording.quote(word)).collect();
@@ -119,18 +143,35 @@ impl<M: Medium> Engine<M> {
         let mut telling: Vec<_> =
             environment.iter().filter(|(name, _)| !ignored.is_match(name)).collect();
         telling.sort();
+        let variable = |(name, value): &&(OsString, OsString)| {
+            (
+                self.recording.quote(name.as_encoded_bytes()),
+                self.salt.fingerprint([value.as_encoded_bytes()]),
+            )
+        };
+        let variables = telling.iter().map(variable).collect();
         let parts = telling.iter().flat_map(|(name, value)| [name, value]);
         let environment = self.salt.fingerprint(parts.map(|part| part.as_encoded_bytes()));
 
-        let (id, link) = (self.state.last_client.next(), self.state.last_link.next());
+        let id = resume.as_ref().map_or(self.state.last_client.next(), |resume| resume.client);
+        let link = self.state.last_link.next();
         let retry_window_ms = settings.retry_window.as_millis().try_into().unwrap_or(u64::MAX);
         self.emit(Event::Attached { client: id, link, mode: settings.mode, retry_window_ms });
-        self.links.insert(link, Link::new(id, settings.clone()));
+        let own = self.links.entry(link).or_insert(Link::new(id, settings.clone()));
+        (own.identity.variables, own.is_local, own.own_profiles) =
+            (variables, is_local, profiles.0);
+        self.report_profile_faults(id, profiles.1);
+        if let Some(tools) = self.state.tools.clone() {
+            self.equip(link, &tools);
+        }
         let client = Client {
             link,
-            read_only: settings.read_only.matcher(),
             settings,
             environment,
+            has_session: false,
+            skips_initialized: false,
+            inherited: BTreeMap::new(),
+            mark: Mark::default(),
             input_closed: false,
             waiting: BTreeSet::new(),
             lines_sent: 0,
@@ -138,7 +179,20 @@ impl<M: Medium> Engine<M> {
             batches: BTreeMap::new(),
         };
         self.clients.insert(id, client);
+        if let Some(resume) = resume {
+            self.resume(link, &resume);
+        }
         (id, link)
+    }
+
+    fn report_profile_faults(&mut self, client: ClientId, faults: Vec<String>) {
+        for fault in &faults {
+            self.effects
+                .push(Effect::Tell { client, text: format!("{fault}; going on without it") });
+        }
+        if faults != self.state.profile_faults {
+            self.emit(Event::Profile { name: self.state.profile.clone(), faults });
+        }
     }
 
     /// The caller is known from the first request, and again from a fall-back to `initialize`.
@@ -152,6 +206,9 @@ impl<M: Medium> Engine<M> {
             .salt
             .fingerprint([agent.name.as_bytes(), self.clients[&id].environment.as_bytes()]);
         self.emit(Event::Identified { client: id, caller, agent: self.quote_peer(&agent) });
+        let link = self.clients[&id].link;
+        self.link(link).identity.agent = agent.name;
+        self.explain_lingering(link);
     }
 
     pub(super) fn quote_peer(&self, peer: &Peer) -> Box<Peer> {
@@ -180,11 +237,11 @@ impl<M: Medium> Engine<M> {
     /// The client is gone, and only its first `lines_received` lines can have reached it.
     pub fn client_gone(&mut self, now: Time, id: ClientId, lines_received: u64) {
         self.now = now;
-        let Some(client) = self.clients.get(&id) else { return };
-        let unsent = client.recent.iter().filter(|answered| answered.line > lines_received);
-        for op in
-            unsent.map(|answered| answered.op).chain(client.held_in_batches()).collect::<Vec<_>>()
-        {
+        let (client, released) = (self.clients.get(&id), self.released.remove(&id));
+        let recent = client.map(|client| &client.recent).or(released.as_ref());
+        let unsent = recent.into_iter().flatten().filter(|answered| answered.line > lines_received);
+        let held = client.into_iter().flat_map(Client::held_in_batches);
+        for op in unsent.map(|answered| answered.op).chain(held).collect::<Vec<_>>() {
             self.emit(Event::GaveUp { op, how: GiveUp::Disconnected, reason: None });
         }
         self.detach(id);
@@ -192,6 +249,8 @@ impl<M: Medium> Engine<M> {
 
     /// Ends the shim, and gives up on its behalf.
     pub(super) fn release(&mut self, client: ClientId, status: u8) {
+        let recent = self.clients.get_mut(&client).map(|client| std::mem::take(&mut client.recent));
+        self.released.extend(recent.map(|recent| (client, recent)));
         self.detach(client);
         self.effects.push(Effect::Release { client, status });
     }
@@ -212,6 +271,7 @@ impl<M: Medium> Engine<M> {
     pub(super) fn add_waiter(&mut self, op: OpNumber, waiter: &Waiter) {
         let Some(client) = self.clients.get_mut(&waiter.client) else { return };
         client.waiting.insert((waiter.id.clone(), op));
+        client.mark.opened.push(op);
         if let Some(batch) = waiter.batch.and_then(|batch| client.batches.get_mut(&batch)) {
             batch.outstanding += 1;
         }
@@ -222,6 +282,9 @@ impl<M: Medium> Engine<M> {
         let Some(client) = self.clients.get_mut(&waiter.client) else { return };
         let key = (waiter.id, op);
         client.waiting.remove(&key);
+        if answer.is_none() {
+            client.mark.closed.push(op);
+        }
         match (waiter.batch, answer) {
             (None, None) => {}
             (None, Some(line)) => {
@@ -231,8 +294,7 @@ impl<M: Medium> Engine<M> {
             }
             (Some(id), answer) => {
                 if let Some((batch, line)) = client.batches.get_mut(&id).zip(answer) {
-                    batch.answers.push(line);
-                    batch.answered.push((op, key.0));
+                    batch.answers.push((line, Some((op, key.0))));
                 }
                 self.count_down_batch(waiter.client, id);
             }
@@ -247,8 +309,9 @@ impl<M: Medium> Engine<M> {
             let batch =
                 client.batches.remove(&batch_id).filter(|batch| !batch.answers.is_empty())?;
             client.lines_sent += 1;
-            batch.answered.into_iter().for_each(|(op, id)| client.remember(op, id, self.now));
-            let line = format!("[{}]", batch.answers.join(","));
+            let (lines, answered): (Vec<_>, Vec<_>) = batch.answers.into_iter().unzip();
+            answered.into_iter().flatten().for_each(|(op, id)| client.remember(op, id, self.now));
+            let line = format!("[{}]", lines.join(","));
             self.effects.push(Effect::ToClient { client: id, line });
         }
         Some(())
@@ -258,7 +321,7 @@ impl<M: Medium> Engine<M> {
     pub(super) fn pass_to_client(&mut self, id: ClientId, batch: Option<BatchId>, line: String) {
         let Some(client) = self.clients.get_mut(&id) else { return };
         match batch.and_then(|batch| client.batches.get_mut(&batch)) {
-            Some(batch) => batch.answers.push(line),
+            Some(batch) => batch.answers.push((line, None)),
             None => {
                 client.lines_sent += 1;
                 self.effects.push(Effect::ToClient { client: id, line });

@@ -2,6 +2,7 @@
 
 use super::calls::Call;
 use super::clients::{BatchId, Waiter};
+use super::retry::Decision;
 use super::timers::Timer;
 use super::{Effect, Engine};
 use crate::journal::lane::Record;
@@ -15,11 +16,19 @@ use crate::wire::{answer, json};
 /// Requests that one client may have open at once.
 const MOST_OPEN: usize = 100_000;
 
+const MOST_IN_BATCH: usize = 10_000;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Start {
+    Sent,
+    Queued,
+    ByOperator,
+}
+
 /// Where a message came from.
 #[derive(Clone, Copy)]
 struct Source {
     client: ClientId,
-    link: LinkId,
     batch: Option<BatchId>,
 }
 
@@ -27,11 +36,14 @@ impl<M: Medium> Engine<M> {
     pub fn client_line(&mut self, now: Time, id: ClientId, line: Line<'_>) {
         self.now = now;
         let Some(client) = self.clients.get_mut(&id) else { return };
-        let source = Source { client: id, link: client.link, batch: None };
+        let source = Source { client: id, batch: None };
         if line.is_blank() {
             return;
         }
-        let Some(members) = line.batch() else { return self.client_message(source, line) };
+        // A larger batch counts as one line that is not a message.
+        let Some(members) = line.batch().filter(|members| members.len() <= MOST_IN_BATCH) else {
+            return self.client_message(source, line);
+        };
         let batch = client.open_batch();
         for member in members {
             self.client_message(Source { batch: Some(batch), ..source }, member);
@@ -40,39 +52,58 @@ impl<M: Medium> Engine<M> {
     }
 
     fn client_message(&mut self, source: Source, line: Line<'_>) {
+        let link = self.clients[&source.client].link;
         match line.message() {
             Ok(Message::Request(request)) => self.client_request(source, &request),
             Ok(Message::Notification(note)) if note.method == mcp::CANCELLED => {
                 self.client_cancelled(source.client, &note);
             }
-            Ok(Message::Notification(note)) => self.client_notification(source.link, &note),
-            Ok(Message::Response(response)) => self.client_response(source.link, &response),
+            Ok(Message::Notification(note)) => self.client_notification(source.client, &note),
+            Ok(Message::Response(response)) => self.client_response(link, &response),
             Err(damage) => self.damaged_client_line(source, &damage),
         }
     }
 
     fn client_request(&mut self, source: Source, request: &Request<'_>) {
-        let Source { client, link, .. } = source;
+        let client = source.client;
+        if self.inherit(source, request) {
+            return;
+        }
         self.identify(client, request);
-        let op = self.state.last_op.next();
+        let is_handshake_stored =
+            self.take_over(client, request).is_some() && request.method == mcp::INITIALIZE;
+        let (link, op) = (self.clients[&client].link, self.state.last_op.next());
         let tool = request.tool();
-        let decision = self.judge(client, request, tool.as_deref());
-        let overloaded = self.clients[&client].waiting.len() >= MOST_OPEN;
-        let runs = !overloaded && (decision.runs() || self.clients[&client].settings.observes());
+        let key = self.key_of(link, request, tool.as_deref());
+        let decision = match self.clients[&client].waiting.len() {
+            MOST_OPEN.. => {
+                Decision::Refuse(format!("this client already has {MOST_OPEN} requests open"))
+            }
+            _ => self.judge(client, request, tool.as_deref(), key.as_deref()),
+        };
+        let runs =
+            !is_handshake_stored && (decision.runs() || self.links[&link].settings.observes());
         if runs {
             self.prepare_link(link, request);
         }
-        let sent_as = (runs && self.links[&link].is_open()).then(|| self.upstream_id(link));
+        let is_plain = tool.as_deref().is_none_or(|tool| !self.needs_admission(link, tool));
+        let sent_as =
+            (runs && is_plain && self.links[&link].is_open()).then(|| self.upstream_id(link));
         let record = Record { sent_as, ..Record::new(Party::Client, link).about(op) };
         let span = self.record(record, request.line);
-        self.begin(op, client, request, tool, span, sent_as.is_none());
+        let start = if sent_as.is_some() { Start::Sent } else { Start::Queued };
+        self.begin(op, (client, link), request, tool, span, start);
         self.await_answer(op, source, request);
-        if overloaded {
-            return self.refuse(op, &format!("this client already has {MOST_OPEN} requests open"));
+
+        if is_handshake_stored {
+            self.clients.entry(client).and_modify(|client| client.skips_initialized = true);
+            self.answer_handshake(link, op);
+            return;
         }
         if !runs {
-            return self.answer_retry(op, decision);
+            return self.answer_retry(op, decision, key.is_some());
         }
+        key.into_iter().for_each(|key| self.emit(Event::Keyed { op, key }));
         self.note_repeat(op, &decision);
         match sent_as {
             Some(upstream) => self.send(op, upstream, request),
@@ -80,27 +111,44 @@ impl<M: Medium> Engine<M> {
         }
     }
 
+    /// Says whether the last keeper had this request, and it is settled from the files.
+    fn inherit(&mut self, source: Source, request: &Request<'_>) -> bool {
+        let client = self.clients.get_mut(&source.client);
+        let Some(earlier) = client.and_then(|client| client.inherited.remove(request.id)) else {
+            return false;
+        };
+        if !self.is_settled_by(earlier) {
+            self.clients.entry(source.client).and_modify(|client| client.mark.closed.push(earlier));
+            return false;
+        }
+        self.calls.insert(earlier, Call::new(self.clients[&source.client].link));
+        self.await_answer(earlier, source, request);
+        self.settle_inherited(earlier);
+        true
+    }
+
     pub(super) fn begin(
         &mut self,
         op: OpNumber,
-        client: ClientId,
+        (client, link): (ClientId, LinkId),
         request: &Request<'_>,
         tool: Option<String>,
         span: Span,
-        queued: bool,
+        start: Start,
     ) {
         let quote = |text: &str| self.recording.quote(text);
         self.emit(Event::Began {
             op,
             client,
             method: quote(&request.method),
-            side_effects: self.has_side_effects(client, &request.method, tool.as_deref()),
+            side_effects: self.has_side_effects(link, &request.method, tool.as_deref()),
             tool: tool.as_deref().map(quote),
             conversation: request.conversation().as_deref().map(quote),
-            queued,
+            queued: start != Start::Sent,
+            by_operator: start == Start::ByOperator,
             request: span,
         });
-        self.calls.insert(op, Call::new(self.clients[&client].link));
+        self.calls.insert(op, Call::new(link));
     }
 
     fn await_answer(&mut self, op: OpNumber, source: Source, request: &Request<'_>) {
@@ -121,11 +169,17 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn client_notification(&mut self, link: LinkId, note: &Notification<'_>) {
-        let accepted = self.links[&link].accepts_notifications();
-        let record = Record::new(Party::Client, link);
-        self.record(record.withheld((!accepted).then_some("the server is not running")), note.line);
-        if accepted {
+    fn client_notification(&mut self, id: ClientId, note: &Notification<'_>) {
+        let Some(client) = self.clients.get_mut(&id) else { return };
+        let link = client.link;
+        let withheld =
+            if note.method == mcp::INITIALIZED && std::mem::take(&mut client.skips_initialized) {
+                Some("the server has had its handshake")
+            } else {
+                (!self.links[&link].accepts_notifications()).then_some("the server is not running")
+            };
+        self.record(Record::new(Party::Client, link).withheld(withheld), note.line);
+        if withheld.is_none() {
             self.enqueue_notification(link, note.line);
         }
     }
@@ -143,14 +197,14 @@ impl<M: Medium> Engine<M> {
 
     /// Fails the one request or question that the line belongs to.
     fn damaged_client_line(&mut self, source: Source, damage: &Damage<'_>) {
-        let Source { client, link, batch } = source;
+        let (Source { client, batch }, link) = (source, self.clients[&source.client].link);
         let fault = damage.to_string();
         let record = Record::new(Party::Client, link).withheld(&*fault);
         match Message::parse(&damage.outline) {
             Ok(Message::Request(request)) => {
                 let op = self.state.last_op.next();
                 let span = self.record_text(record.about(op), damage.evidence());
-                self.begin(op, client, &request, None, span, true);
+                self.begin(op, (client, link), &request, None, span, Start::Queued);
                 self.await_answer(op, source, &request);
                 self.refuse(op, &format!("the request is {fault}"));
             }

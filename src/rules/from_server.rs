@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::Engine;
 use super::links::Upstream;
+use super::teardown::telling_line;
 use crate::journal::lane::Record;
 use crate::journal::{Event, LinkId, Medium, Party};
 use crate::sys::clock::Time;
@@ -32,7 +33,7 @@ impl<M: Medium> Engine<M> {
             return;
         }
         match line.batch() {
-            Some(members) if members.iter().all(|member| member.message().is_ok()) => {
+            Some(members) if members.iter().any(|member| member.message().is_ok()) => {
                 members.into_iter().for_each(|member| self.server_message(link, member));
             }
             _ => self.server_message(link, line),
@@ -52,7 +53,9 @@ impl<M: Medium> Engine<M> {
         self.record_text(Record::new(Party::Stderr, id), line);
         if let Some(link) = self.links.get_mut(&id).filter(|_| !line.trim_ascii().is_empty()) {
             if link.stderr.len() == STDERR_LINES_KEPT {
-                link.stderr.remove(0);
+                // The cause of a crash often stands above a long stack trace.
+                let is_cause = telling_line(&link.stderr).is_some_and(|(index, _)| index == 0);
+                link.stderr.remove(is_cause.into());
             }
             link.stderr.push(self.recording.quote(line));
         }
@@ -84,10 +87,16 @@ impl<M: Medium> Engine<M> {
         match self.upstream(link, id) {
             Some(Upstream::Call(op)) => self.answered(op, id, response),
             Some(own) => {
-                self.record(record.withheld("it answers lanewatch's own request"), response.line);
-                self.link(link).upstream.retain(|_, upstream| *upstream != own);
+                if !matches!(own, Upstream::Poll(_)) {
+                    self.record(
+                        record.withheld("it answers lanewatch's own request"),
+                        response.line,
+                    );
+                }
+                own_id(id).and_then(|id| self.link(link).upstream.remove(&id));
                 match own {
                     Upstream::Greeting => self.greeted(link, response),
+                    Upstream::Poll(process) => self.polled(link, process, response),
                     _ => self.own_tools_page(link, response),
                 }
             }
@@ -212,11 +221,10 @@ impl<M: Medium> Engine<M> {
     fn damaged_server_line(&mut self, link: LinkId, damage: &Damage<'_>) {
         let fault = damage.to_string();
         let outline = Message::parse(&damage.outline);
-        let op = match &outline {
-            Ok(Message::Response(Response { id: Some(id), .. })) => match self.upstream(link, id) {
-                Some(Upstream::Call(op)) => Some(op),
-                _ => None,
-            },
+        let member = |name| json::find(&damage.outline, &[name]);
+        let is_response = member("jsonrpc").is_some() && member("method").is_none();
+        let op = match member("id").filter(|_| is_response).and_then(|id| self.upstream(link, id)) {
+            Some(Upstream::Call(op)) => Some(op),
             _ => None,
         };
         self.record_text(

@@ -1,18 +1,22 @@
 //! A link's life: starting its server, holding requests until it is ready, and ending it.
 
-use std::collections::{BTreeMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
+
+use globset::GlobSet;
 
 use super::calls::Stage;
 use super::teardown::START_GRACE;
 use super::timers::Timer;
 use super::{Effect, Engine};
 use crate::config::Settings;
+use crate::config::profile::Profile;
 use crate::journal::{ClientId, Event, LinkId, LinkState, Medium, OpNumber};
 use crate::sys::clock::Time;
 use crate::sys::process::Leader;
 use crate::wire::answer;
-use crate::wire::json::{self, Object};
+use crate::wire::json::Object;
 use crate::wire::mcp::{self, Era, Tool};
 use crate::wire::message::{Message, Request, Response};
 
@@ -25,6 +29,9 @@ pub struct Link {
     pub client: Option<ClientId>,
     /// Its client's, which still apply after that has left.
     pub settings: Settings,
+    pub identity: Identity,
+    /// Whether the server sees this machine's files.
+    pub is_local: bool,
     pub phase: Phase,
     /// Whether lanewatch is ending the server for good.
     pub closing: bool,
@@ -39,6 +46,10 @@ pub struct Link {
 
     pub(super) queue: VecDeque<Queued>,
     pub(super) queued_bytes: usize,
+    /// Calls that wait for another call to end.
+    pub(super) held: Vec<Queued>,
+    pub keeps_orphans: bool,
+    pub has_lost_folder: bool,
     /// Counts requests in both directions, across generations.
     last_id: u64,
     pub upstream: BTreeMap<u64, Upstream>,
@@ -46,13 +57,28 @@ pub struct Link {
     pub questions: BTreeMap<u64, Box<str>>,
     pub task_tokens: BTreeMap<u64, Box<str>>,
 
-    /// The params of the client's `initialize`, for the next process.
-    handshake: Option<String>,
+    /// The client's `initialize`, for the next process.
+    pub handshake: Option<String>,
+    /// The server's answer to it, for the next client.
+    pub introduction: Option<String>,
     /// In the newer era, the `_meta` that every request needs.
     pub protocol_meta: Option<String>,
     has_called_tool: bool,
     pub tool_pages: BTreeMap<String, Tool>,
-    pub read_only_tools: Option<HashSet<String>>,
+    /// Its own list, or else the last that any link had: the same tool can write under one
+    /// environment and only read under another.
+    pub tools: Option<BTreeMap<String, Tool>>,
+    read_only: GlobSet,
+    pub own_profiles: Vec<Profile>,
+    pub profile: Arc<Profile>,
+}
+
+/// Whose link it is.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Identity {
+    pub agent: String,
+    /// The variables that could mean another account, each with a fingerprint of its value.
+    pub variables: BTreeSet<(String, String)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,6 +100,7 @@ pub enum Upstream {
     Call(OpNumber),
     Greeting,
     Tools,
+    Poll(OpNumber),
 }
 
 pub struct Queued {
@@ -85,7 +112,10 @@ impl Link {
     pub fn new(client: ClientId, settings: Settings) -> Link {
         Link {
             client: Some(client),
+            read_only: settings.read_only.matcher(),
             settings,
+            identity: Identity::default(),
+            is_local: true,
             phase: Phase::Down,
             closing: false,
             has_worked: false,
@@ -95,16 +125,52 @@ impl Link {
             stderr: Vec::new(),
             queue: VecDeque::new(),
             queued_bytes: 0,
+            held: Vec::new(),
+            keeps_orphans: true,
+            has_lost_folder: false,
             last_id: 0,
             upstream: BTreeMap::new(),
             questions: BTreeMap::new(),
             task_tokens: BTreeMap::new(),
             handshake: None,
+            introduction: None,
             protocol_meta: None,
             has_called_tool: false,
             tool_pages: BTreeMap::new(),
-            read_only_tools: None,
+            tools: None,
+            own_profiles: Vec::new(),
+            profile: Arc::default(),
         }
+    }
+
+    pub fn adopt(&mut self, client: ClientId, settings: Settings) {
+        (self.client, self.keeps_orphans) = (Some(client), true);
+        (self.read_only, self.settings) = (settings.read_only.matcher(), settings);
+    }
+
+    pub fn is_lingering(&self) -> bool {
+        self.client.is_none() && self.is_open() && !self.closing && !self.has_lost_folder
+    }
+
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tools.as_ref()?.get(name)
+    }
+
+    /// A profile overrides the hint: a poll that drains output has an effect.
+    pub fn has_side_effects(&self, tool: &str, says_read_only: bool) -> bool {
+        self.profile.drives_processes(tool) || !says_read_only && !self.read_only.is_match(tool)
+    }
+
+    /// What a request of lanewatch's own begins with.
+    pub fn own_params(&self) -> Object<'static> {
+        Object(
+            self.protocol_meta.iter().map(|meta| ("_meta".into(), meta.clone().into())).collect(),
+        )
+    }
+
+    pub fn queue_first(&mut self, queued: Queued) {
+        self.queued_bytes += queued.line.len();
+        self.queue.push_front(queued);
     }
 
     pub fn is_open(&self) -> bool {
@@ -148,7 +214,7 @@ impl<M: Medium> Engine<M> {
         let link = self.link(id);
         link.probing |= request.method == mcp::DISCOVER && link.next_start == Time(0);
         if request.method == mcp::INITIALIZE {
-            link.handshake = json::find(request.line, &["params"]).map(str::to_owned);
+            link.handshake = Some(request.line.to_owned());
             link.protocol_meta = None;
         } else if request.era() == Era::Stateless && link.protocol_meta.is_none() {
             link.protocol_meta = request.protocol_meta();
@@ -163,7 +229,7 @@ impl<M: Medium> Engine<M> {
         let link = self.link(id);
         let is_first_call =
             method == mcp::CALL_TOOL && !std::mem::replace(&mut link.has_called_tool, true);
-        is_first_call && !link.settings.observes() && self.state.tools.is_none()
+        is_first_call && !link.settings.observes() && link.tools.is_none()
     }
 
     pub(super) fn enqueue_request(&mut self, op: OpNumber, line: &str) {
@@ -180,6 +246,8 @@ impl<M: Medium> Engine<M> {
         let link = self.link(id);
         link.queued_bytes += queued.line.len();
         link.queue.push_back(queued);
+        // Those that wait go first, so that input keeps its order.
+        self.release_held();
         self.advance_link(id);
     }
 
@@ -217,24 +285,32 @@ impl<M: Medium> Engine<M> {
     }
 
     fn send_queued(&mut self, id: LinkId, op: OpNumber, queued: Queued) {
-        let client = self.state.operation(op).map(|op| op.client);
-        let (Ok(Message::Request(request)), Some(client), true) =
-            (Message::parse(&queued.line), client, self.calls.contains_key(&op))
+        let (Ok(Message::Request(request)), true) =
+            (Message::parse(&queued.line), self.calls.contains_key(&op))
         else {
             return;
         };
         if self.needs_tools_before(id, &request.method) {
-            let link = self.link(id);
-            link.queued_bytes += queued.line.len();
-            link.queue.push_front(queued);
+            self.link(id).queue_first(queued);
             return self.list_tools(id, None);
         }
+        let tool = request.tool();
+        let edited = match tool.as_deref().filter(|tool| self.needs_admission(id, tool)) {
+            Some(tool) => self.admit(id, op, &request, tool),
+            None => Ok(None),
+        };
+        let edited = match edited {
+            Ok(edited) => edited,
+            Err(obstacle) => return self.meet(obstacle, id, op, queued),
+        };
         self.timers.clear(Timer::Hold(op));
-        let side_effects =
-            self.has_side_effects(client, &request.method, request.tool().as_deref());
+        let side_effects = self.has_side_effects(id, &request.method, tool.as_deref());
         self.emit(Event::Sent { op, side_effects });
         let upstream = self.upstream_id(id);
-        self.send(op, upstream, &request);
+        match edited.as_deref().map(Message::parse) {
+            Some(Ok(Message::Request(edited))) => self.send(op, upstream, &edited),
+            _ => self.send(op, upstream, &request),
+        }
     }
 
     /// A call goes on without the tool list, but not without a server.
@@ -245,6 +321,9 @@ impl<M: Medium> Engine<M> {
         match self.links[&call.link].phase {
             Phase::Listing => self.open_link(call.link),
             Phase::Starting => {}
+            Phase::Open => {
+                self.refuse(op, "an earlier call on the same file has not ended within `hold`")
+            }
             _ => self.refuse(op, "the server exited, and was not back within `hold`"),
         }
     }
@@ -254,14 +333,15 @@ impl<M: Medium> Engine<M> {
         self.emit(Event::Spawned { link: id, process });
         self.set_link_state(id, LinkState::Connecting, None);
         let link = self.link(id);
+        link.has_lost_folder = false;
         if link.phase != Phase::Starting {
             return;
         }
         let (method, params) = match (&link.handshake, &link.protocol_meta) {
-            (Some(params), _) if link.has_worked => (mcp::INITIALIZE, params.clone()),
-            (None, Some(meta)) if link.has_worked => {
-                (mcp::DISCOVER, format!(r#"{{"_meta":{meta}}}"#))
+            (Some(request), _) if link.has_worked => {
+                (mcp::INITIALIZE, Object::at(request, &["params"]).unwrap_or_default().to_string())
             }
+            (None, Some(_)) if link.has_worked => (mcp::DISCOVER, link.own_params().to_string()),
             _ => return self.open_link(id),
         };
         link.phase = Phase::Greeting;
@@ -291,6 +371,7 @@ impl<M: Medium> Engine<M> {
         match (link.phase, link.handshake.is_some()) {
             (Phase::Greeting, true) if response.result.is_none() => return self.end_server(id),
             (Phase::Greeting, true) => {
+                link.introduction = Some(response.line.to_owned());
                 self.say_to_server(id, None, answer::notification(mcp::INITIALIZED))
             }
             (Phase::Greeting, false) => {}
@@ -324,6 +405,7 @@ impl<M: Medium> Engine<M> {
     pub fn server_lost_its_folder(&mut self, now: Time, id: LinkId) {
         self.now = now;
         let reason = "its working directory was deleted; the next server process gets the new one";
+        self.links.entry(id).and_modify(|link| link.has_lost_folder = true);
         if let Some(state) = self.state.links.get(&id).map(|link| link.state) {
             self.set_link_state(id, state, Some(reason.into()));
         }

@@ -4,30 +4,43 @@
 //! [`Engine::flush`] writes what they recorded, and only then gives out what to send.
 
 mod actions;
+mod admission;
 mod calls;
 mod cancel;
 mod clients;
 mod from_client;
 mod from_server;
+mod guard;
+mod hand_back;
+mod keys;
 mod links;
 mod notices;
+mod polling;
+mod processes;
+mod resume;
 mod retry;
+mod takeover;
 mod teardown;
 #[cfg(test)]
 pub mod tests;
 mod timers;
 mod tools;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::io;
+use std::time::Duration;
 
 pub use actions::Order;
 pub use clients::Arrival;
+pub use polling::CONSOLE_LEASE;
+pub use resume::{Mark, Resume};
 pub use teardown::Ending;
 
 use self::calls::Call;
-use self::clients::Client;
+use self::clients::{Answered, Client};
+use self::guard::Files;
 use self::links::Link;
+use self::polling::Watch;
 use self::timers::{Timer, Timers};
 use crate::config::SyncPolicy;
 use crate::journal::lane::Record;
@@ -37,8 +50,12 @@ use crate::journal::{
 use crate::state::checkpoint::LaneTail;
 use crate::state::{Operation, State};
 use crate::sys::clock::Time;
+use crate::sys::files;
 use crate::sys::home::{Salt, Tag};
 use crate::wire::fingerprint::Fingerprint;
+
+/// How long after a keeper's death its shims can count on the next one to know their requests.
+const RESUMABLE: Duration = Duration::from_mins(1);
 
 /// What the keeper must do. Lines come without their line feed.
 #[derive(Debug, PartialEq, Eq)]
@@ -53,6 +70,12 @@ pub enum Effect {
     CloseInput(LinkId),
     /// TERM, then KILL, to the server's process group.
     EndGroup(LinkId),
+    /// The client has left its own link for one that was lingering.
+    Rewire {
+        client: ClientId,
+        from: LinkId,
+        to: LinkId,
+    },
     ToClient {
         client: ClientId,
         line: String,
@@ -76,11 +99,20 @@ pub struct Engine<M> {
     recording: Recording<M>,
     now: Time,
     clients: BTreeMap<ClientId, Client>,
+    /// The last answers of clients that were let go, whose shims may yet fail to write them.
+    released: BTreeMap<ClientId, VecDeque<Answered>>,
     links: BTreeMap<LinkId, Link>,
     /// Requests that are open, or whose answer may still come.
     calls: HashMap<OpNumber, Call>,
     /// Of the operations that invite a retry, made when there is first something to compare.
     fingerprints: HashMap<OpNumber, Option<Fingerprint>>,
+    /// The arguments that those leave out.
+    fingerprinted_without: Vec<String>,
+    watches: BTreeMap<OpNumber, Watch>,
+    files: Files,
+    /// Answers to later operations have not left the keeper yet.
+    flushed: OpNumber,
+    forgets_from: Time,
     timers: Timers,
     effects: Vec<Effect>,
     unwritable: bool,
@@ -96,15 +128,21 @@ impl<M: Medium> Engine<M> {
         tail: LaneTail,
     ) -> Engine<M> {
         let mut engine = Engine {
+            forgets_from: if state.keeper.is_some() { now + RESUMABLE } else { now },
+            flushed: state.last_op,
             tag,
             salt,
             state,
             recording,
             now,
             clients: BTreeMap::new(),
+            released: BTreeMap::new(),
             links: BTreeMap::new(),
             calls: HashMap::new(),
             fingerprints: HashMap::new(),
+            fingerprinted_without: Vec::new(),
+            watches: BTreeMap::new(),
+            files: Files { resolve: files::resolve, digest: files::digest },
             timers: Timers::default(),
             effects: Vec::new(),
             unwritable: false,
@@ -153,6 +191,8 @@ impl<M: Medium> Engine<M> {
                 Timer::Hold(op) => self.hold_expired(op),
                 Timer::Linger(op) => self.linger_expired(op),
                 Timer::Forget(op) => _ = self.remove_call(op),
+                Timer::Poll(process) => self.poll(process),
+                Timer::Abandon(link) => self.link(link).keeps_orphans = false,
                 Timer::Drain(client) => self.drain_expired(client),
                 Timer::Restart(link) => self.advance_link(link),
                 Timer::Listing(link) => self.open_link(link),
@@ -163,7 +203,10 @@ impl<M: Medium> Engine<M> {
 
     /// Writes the lane, then the journal, and gives out the effects that waited for that.
     pub fn flush(&mut self) -> Vec<Effect> {
+        self.release_held();
+        self.watch_orphans();
         self.wind_down();
+        self.flushed = self.state.last_op;
         let sync = self.clients.values().any(|client| client.settings.sync == SyncPolicy::Always);
         match self.recording.commit(sync) {
             Err(cause) => self.refuse_unrecorded(&cause),
@@ -208,10 +251,15 @@ impl<M: Medium> Engine<M> {
 
     /// Shrinks the state to what the rules can still need.
     pub fn compact(&mut self) {
+        if self.now < self.forgets_from {
+            return;
+        }
         let recent = self.clients.values().flat_map(Client::recent_operations);
         self.state.forget_settled(self.now, recent.chain(self.calls.keys().copied()).collect());
         self.fingerprints
             .retain(|&op, _| self.state.operation(op).is_some_and(Operation::invites_retry));
+        let is_running = |number| self.state.processes.get(number).is_some_and(|p| p.is_running());
+        self.watches.retain(|&number, _| is_running(number));
     }
 
     fn emit(&mut self, event: Event) {

@@ -1,7 +1,10 @@
 //! The words that a model reads: what ran, when, what did not, and what it can do next.
 
+use super::guard::EXPECTED_HASH;
+use super::processes::Handed;
+use crate::config::profile::ProcessTools;
 use crate::journal::{OpId, WarnReason};
-use crate::state::{OpState, Operation};
+use crate::state::{OpState, Operation, Process};
 use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::json;
@@ -24,14 +27,18 @@ pub fn in_doubt(reason: &str) -> String {
     )
 }
 
-pub fn replay(id: OpId, original: &Operation, now: Time) -> String {
+fn how_to_run(has_key: bool) -> &'static str {
+    if has_key { "make the call with a new key" } else { "make the same call once more" }
+}
+
+pub fn replay(id: OpId, original: &Operation, has_key: bool, now: Time) -> String {
     format!(
         "[lanewatch] This call was not run again. The same {} call was sent {} (operation {id}) \
-         and took {}, but its result did not reach you. This is that result. To run it anew, make \
-         the same call once more.",
+         and took {}, but its result did not reach you. This is that result. To run it anew, {}.",
         original.title(),
         when(original.began, now),
         text::duration(original.elapsed(now)),
+        how_to_run(has_key),
     )
 }
 
@@ -44,7 +51,7 @@ pub fn warning(
     reason: WarnReason,
     id: OpId,
     original: &Operation,
-    result: Option<&str>,
+    has_key: bool,
     now: Time,
 ) -> String {
     let sent = when(original.began, now);
@@ -55,23 +62,74 @@ pub fn warning(
             format!("Another session sent the same call {sent}, and did not get its result.")
         }
         WarnReason::Overtaken if original.state == OpState::InFlight => {
-            format!("{earlier} and is still running, but you have changed other things since.")
+            format!("{earlier} and is still running, but other changes have been made since.")
         }
         WarnReason::Overtaken => format!(
-            "{earlier} and finished, but you have changed other things since, so its result may \
+            "{earlier} and finished, but other changes have been made since, so its result may \
              be out of date."
         ),
         WarnReason::Unusable => {
             format!("{earlier} and finished, but its result cannot be given to you as it was.")
         }
     };
-    let quotation = result.map(|result| format!("\n\nIts result was:\n{}", quoted(result)));
     format!(
         "[lanewatch] This call was not run, because it may already have happened. {what_happened} \
-         Check first whether it is still needed. If it is, make the same call once more, and it \
-         will run.{}",
-        quotation.unwrap_or_default()
+         Check first whether it is still needed. If it is, {}, and it will run.",
+        how_to_run(has_key)
     )
+}
+
+pub fn quotation(result: &str) -> String {
+    format!("Its result was:\n{}", quoted(result))
+}
+
+pub const RUNS_ELSEWHERE: &str = "Its process is running, but in another server process, where you \
+                                  cannot reach it. The user can, in lanewatch.";
+
+pub fn hand_back(id: OpId, process: &Process, tools: &ProcessTools, now: Time) -> String {
+    let handle = tools.handle_as_json(&process.handle);
+    let condition = match process.fate() {
+        Some(fate) => format!("It has since {fate}"),
+        None => "It is still running, so do not start it again".into(),
+    };
+    let touched = if process.interventions > 0 { " The user has sent it input." } else { "" };
+    format!(
+        "[lanewatch] The process `{}` was started {} (operation {id}), and has {} {handle}, which may \
+         not have reached you. {condition}.{touched} Call {} with that {} to get the output that you \
+         have not seen.",
+        process.command,
+        when(process.began, now),
+        tools.handle,
+        tools.poll.tool,
+        tools.handle,
+    )
+}
+
+/// Without its handle, which may mean another process by now.
+pub fn process_ended(id: OpId, process: &Process, kept: &str) -> String {
+    format!(
+        "[lanewatch] The process `{}` (operation {id}), whose result may not have reached you, {}.{kept}",
+        process.command,
+        process.fate().unwrap_or_default(),
+    )
+}
+
+pub fn kept_output(id: OpId, kept: &Handed) -> String {
+    let cut = if kept.cut > 0 { format!("\n{}", output_cut(id, kept.cut)) } else { String::new() };
+    match kept.text.is_empty() {
+        true => cut,
+        false => format!("\n\nIts output that you have not seen:\n{}{cut}", kept.text),
+    }
+}
+
+pub fn output_cut(id: OpId, bytes: u64) -> String {
+    let size = text::size(bytes);
+    format!("[lanewatch] The first {size} of this output was cut. The user has it, under {id}.")
+}
+
+pub fn hashes(files: &[(&str, String)]) -> String {
+    let each: Vec<_> = files.iter().map(|(path, hash)| format!("{path}: {hash}")).collect();
+    format!("[lanewatch] {EXPECTED_HASH} for your next write of {}", each.join("; "))
 }
 
 pub fn handed_over(
@@ -85,11 +143,11 @@ pub fn handed_over(
     format!(
         "[lanewatch] The user wants you to have the result of an earlier call, which may not have \
          reached you: {} {}, sent {} (operation {id}). It was not run again; to run it anew, make \
-         that call.\n\nIts result was:\n{}",
+         that call.\n\n{}",
         original.title(),
         text::clip(arguments, LONGEST_ARGUMENTS),
         when(original.began, now),
-        quoted(result),
+        quotation(result),
     )
 }
 

@@ -7,14 +7,16 @@
 use std::time::Duration;
 
 use super::calls::Stage;
+use super::keys::KEY_ARGUMENTS;
 use super::timers::Timer;
 use super::{Engine, notices};
-use crate::journal::{ClientId, Event, GiveUp, Medium, OpNumber, Verdict, WarnReason};
-use crate::state::{OpState, Operation};
+use crate::config::profile::{ProcessTools, Use};
+use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber, Verdict, WarnReason};
+use crate::state::{Chunk, OpState, Operation};
+use crate::wire::answer;
 use crate::wire::fingerprint::Fingerprint;
-use crate::wire::mcp::{self, Outcome};
+use crate::wire::mcp::Outcome;
 use crate::wire::message::Request;
-use crate::wire::{answer, json};
 
 /// How long a read's result counts as fresh.
 const READ_LIFETIME: Duration = Duration::from_mins(1);
@@ -31,6 +33,7 @@ pub enum Decision {
         receipt: String,
     },
     Warn(WarnReason, Vec<OpNumber>),
+    Refuse(String),
 }
 
 impl Decision {
@@ -41,13 +44,13 @@ impl Decision {
 
 /// Who makes a call.
 #[derive(Clone, Copy)]
-struct Asker<'a> {
+pub struct Asker<'a> {
     client: ClientId,
     conversation: Option<&'a str>,
 }
 
 impl<'a> Asker<'a> {
-    fn of(op: &'a Operation) -> Asker<'a> {
+    pub fn of(op: &'a Operation) -> Asker<'a> {
         Asker { client: op.client, conversation: op.subject.conversation.as_deref() }
     }
 }
@@ -58,60 +61,114 @@ impl<M: Medium> Engine<M> {
         client: ClientId,
         request: &Request<'_>,
         tool: Option<&str>,
+        key: Option<&str>,
     ) -> Decision {
-        let repeated = self.repeated_by(client, request, tool);
-        let (mut warned_of, mut warnings) = (Vec::new(), Vec::new());
         let conversation = request.conversation().map(|id| self.recording.quote(id));
         let asker = Asker { client, conversation: conversation.as_deref() };
-        for earlier in repeated.iter().filter_map(|&op| self.state.operation(op)) {
+        if let Some(exact) =
+            key.and_then(|key| self.judge_key(client, key, asker.conversation, request))
+        {
+            return exact;
+        }
+        let (mut warned_of, mut warnings) = (Vec::new(), Vec::new());
+        for (earlier, is_certain) in self.repeated_by(client, request, tool, key) {
+            let Some(earlier) = self.state.operation(earlier) else { continue };
             match self.judge_against(asker, earlier) {
                 Decision::Run { warned_of: own } => warned_of.extend(own),
-                Decision::Warn(reason, _) => warnings.push((reason, earlier.number)),
+                Decision::Warn(reason, _) => warnings.push((reason, earlier)),
+                _ if !is_certain => warnings.push((WarnReason::Unusable, earlier)),
                 answer => return answer,
             }
         }
-        match warnings.first() {
-            Some(&(reason, _)) => {
-                Decision::Warn(reason, warnings.iter().map(|(_, op)| *op).collect())
-            }
-            None => Decision::Run { warned_of },
-        }
+        let Some(&(reason, newest)) = warnings.first() else { return Decision::Run { warned_of } };
+        // Calls that were sent together are retried together, and each retry needs its warning.
+        let is_covered = |op: &Operation| {
+            op.number == newest.number || op.client != newest.client || op.ended <= newest.began
+        };
+        let covered = warnings.iter().filter(|(_, op)| is_covered(op));
+        Decision::Warn(reason, covered.map(|(_, op)| op.number).collect())
     }
 
-    /// The unresolved operations that made the same call, newest first. With none of the same
-    /// tool, which is nearly always, nothing is fingerprinted.
+    /// The unresolved operations that made the same call, newest first, each with whether that is
+    /// certain. With none of the same tool, which is nearly always, nothing is fingerprinted.
     fn repeated_by(
         &mut self,
         client: ClientId,
         request: &Request<'_>,
         tool: Option<&str>,
-    ) -> Vec<OpNumber> {
-        let window = self.clients[&client].settings.retry_window;
+        key: Option<&str>,
+    ) -> Vec<(OpNumber, bool)> {
+        if self.state.inviting_retry().next().is_none() {
+            return Vec::new();
+        }
+        let (link, window) =
+            (self.clients[&client].link, self.clients[&client].settings.retry_window);
+        let (method, name) =
+            (self.recording.quote(&*request.method), tool.map(|t| self.recording.quote(t)));
         let candidates = self.state.inviting_retry().filter(|earlier| {
-            let is_recent =
-                earlier.state.is_open() || self.now.since(earlier.last_news()) <= window;
-            is_recent
-                && earlier.subject.method == request.method
-                && earlier.subject.tool.as_deref() == tool
+            let is_live = self.state.processes.get(earlier.number).is_some_and(|p| p.is_running());
+            // A new key says that this is a new action.
+            let has_other_key =
+                key.zip(earlier.history().key.as_deref()).is_some_and(|(a, b)| a != b);
+            (earlier.subject.method == method && earlier.subject.tool == name && !has_other_key)
+                && (earlier.state.is_open()
+                    || is_live
+                    || self.now.since(earlier.last_news()) <= window)
         });
-        let mut new = None;
-        let mut is_same = |earlier: &Operation| {
-            let old = self.fingerprints.entry(earlier.number).or_insert_with(|| {
-                let line = self.recording.original(earlier.number, earlier.request)?;
-                Some(Fingerprint::of(&request.method, &line))
-            });
-            let new = new.get_or_insert_with(|| Fingerprint::of(&request.method, request.line));
-            old.is_some_and(|old| new.repeats(&old))
+        let candidates: Vec<_> = candidates.map(|op| (op.number, op.side_effects)).collect();
+        let tools = self.links[&link].profile.process.as_ref().zip(tool);
+        let is_poll = |(tools, tool): (&ProcessTools, _)| {
+            tools.use_of(tool, &request.arguments()) == Some(Use::Poll)
         };
-        candidates.filter(|earlier| is_same(earlier)).map(|earlier| earlier.number).collect()
+        if candidates.is_empty() || tools.is_some_and(is_poll) {
+            return Vec::new();
+        }
+        let new = self.fingerprint(link, request);
+        let compare = |(op, side_effects): (OpNumber, bool)| match self.fingerprint_of(op) {
+            Some(old) => new.repeats(&old).then_some((op, true)),
+            None => side_effects.then_some((op, false)),
+        };
+        candidates.into_iter().filter_map(compare).collect()
+    }
+
+    /// Also makes [`Engine::fingerprint_of`] leave out the same arguments.
+    pub(super) fn fingerprint(&mut self, link: LinkId, request: &Request<'_>) -> Fingerprint {
+        let mut ignored = self.links[&link].profile.ignored_on_retry.clone();
+        let tool = request.tool();
+        if self.reads_key_arguments(link)
+            && self.has_side_effects(link, &request.method, tool.as_deref())
+        {
+            ignored.extend(KEY_ARGUMENTS.map(str::to_owned));
+        }
+        if ignored != self.fingerprinted_without {
+            self.fingerprints.clear();
+            self.fingerprinted_without = ignored;
+        }
+        Fingerprint::of(&request.method, request.line, &self.fingerprinted_without)
+    }
+
+    /// Absent where the request cannot be read back whole.
+    pub(super) fn fingerprint_of(&mut self, op: OpNumber) -> Option<Fingerprint> {
+        let earlier = self.state.operation(op)?;
+        let read = || {
+            let line = self.recording.original(op, earlier.request)?;
+            Some(Fingerprint::of(&earlier.subject.method, &line, &self.fingerprinted_without))
+        };
+        let known = self.fingerprints.entry(op).or_default();
+        *known = known.or_else(read);
+        *known
     }
 
     fn judge_against(&self, asker: Asker<'_>, earlier: &Operation) -> Decision {
         let original = earlier.number;
         let unrelated = Decision::Run { warned_of: Vec::new() };
         let warn = |reason| Decision::Warn(reason, vec![original]);
-        let replay =
-            || Some(Decision::Replay { original, receipt: self.receipt_for(asker, earlier)? });
+        let replay = || {
+            Some(Decision::Replay {
+                original,
+                receipt: self.receipt_for(self.clients[&asker.client].link, earlier)?,
+            })
+        };
         let stranger = self.stranger(asker, earlier);
 
         let asked_for = earlier.history().replay_asked.is_some() && stranger.is_none();
@@ -137,7 +194,12 @@ impl<M: Medium> Engine<M> {
         match (stranger, earlier.state) {
             (Some(reason), _) => warn(reason),
             (None, OpState::InDoubt) => warn(WarnReason::InDoubt),
-            _ if self.state.is_overtaken(earlier) => warn(WarnReason::Overtaken),
+            // A handle stays good, whatever has happened since.
+            _ if self.state.is_overtaken(earlier)
+                && self.state.processes.get(original).is_none() =>
+            {
+                warn(WarnReason::Overtaken)
+            }
             (None, OpState::InFlight) => Decision::Join(original),
             _ => replay().unwrap_or_else(|| warn(WarnReason::Unusable)),
         }
@@ -151,7 +213,7 @@ impl<M: Medium> Engine<M> {
     }
 
     /// Why the operation's receipt is not the asker's, if it is not.
-    fn stranger(&self, asker: Asker<'_>, earlier: &Operation) -> Option<WarnReason> {
+    pub(super) fn stranger(&self, asker: Asker<'_>, earlier: &Operation) -> Option<WarnReason> {
         if !self.is_same_caller(asker, Asker::of(earlier)) {
             return Some(WarnReason::AnotherCaller);
         }
@@ -166,34 +228,55 @@ impl<M: Medium> Engine<M> {
             // A warning to the owner's twin must not use up the owner's receipt.
             let reaches =
                 warning.reason != WarnReason::AnotherClient || warned.client == asker.client;
-            reaches && self.is_same_caller(asker, warned)
+            reaches && warning.retry <= self.flushed && self.is_same_caller(asker, warned)
         })
     }
 
-    /// A task's id means something only to the server process that gave it out.
-    fn receipt_for(&self, asker: Asker<'_>, earlier: &Operation) -> Option<String> {
-        let link = self.clients.get(&asker.client)?.link;
-        let same_process = link == earlier.link
-            && self
-                .state
-                .links
-                .get(&link)
-                .is_some_and(|link| link.process.is_some() && link.spawned <= earlier.ended);
-        let span =
-            earlier.receipt().filter(|_| earlier.outcome != Some(Outcome::Task) || same_process)?;
+    /// A task's id or a process's handle means something only to the server process that gave it out.
+    fn suits(&self, link: LinkId, earlier: &Operation) -> bool {
+        let process = earlier.history().process.and_then(|number| self.state.processes.get(number));
+        match earlier.outcome {
+            Some(Outcome::Task | Outcome::InputRequired) => {
+                link == earlier.link && self.state.has_run_since(link, earlier.ended)
+            }
+            _ => process.is_none_or(|process| self.reaches(link, process)),
+        }
+    }
+
+    pub(super) fn receipt_for(&self, link: LinkId, earlier: &Operation) -> Option<String> {
+        let span = earlier.receipt().filter(|_| self.suits(link, earlier))?;
         self.recording.original(earlier.number, span)
     }
 
-    pub(super) fn answer_retry(&mut self, retry: OpNumber, decision: Decision) {
+    pub(super) fn is_keyed(&self, op: OpNumber) -> bool {
+        self.state.operation(op).is_some_and(|op| op.history().key.is_some())
+    }
+
+    pub(super) fn answer_retry(&mut self, retry: OpNumber, decision: Decision, has_key: bool) {
         match decision {
             Decision::Run { .. } => unreachable!("a call that runs is not answered here"),
+            Decision::Refuse(reason) => self.refuse(retry, &reason),
             Decision::Replay { original, receipt } => self.replay(retry, original, &receipt),
-            Decision::Warn(reason, originals) => self.warn(retry, reason, originals),
+            Decision::Warn(reason, originals) => {
+                let is_bound =
+                    has_key && reason != WarnReason::AnotherCaller && self.is_keyed(originals[0]);
+                self.warn(retry, reason, originals, is_bound);
+            }
             Decision::Join(original) => {
                 self.emit(Event::Joined { op: retry, original });
                 self.timers.clear(Timer::Linger(original));
                 self.calls.entry(retry).and_modify(|call| call.stage = Stage::Joined { original });
                 self.calls.entry(original).and_modify(|call| call.joiners.push(retry));
+            }
+        }
+    }
+
+    pub(super) fn answer_joiner(&mut self, retry: OpNumber, original: OpNumber, response: &str) {
+        let both = self.state.operation(retry).zip(self.state.operation(original));
+        match both.is_some_and(|(retry, earlier)| self.suits(retry.link, earlier)) {
+            true => self.replay(retry, original, response),
+            false => {
+                self.warn(retry, WarnReason::Unusable, vec![original], self.is_keyed(original))
             }
         }
     }
@@ -210,6 +293,7 @@ impl<M: Medium> Engine<M> {
                 }
                 return;
             }
+            Decision::Refuse(_) => return,
             Decision::Join(original) => (original, Verdict::Join),
             Decision::Replay { original, .. } => (original, Verdict::Replay),
             Decision::Warn(reason, ref originals) => {
@@ -223,71 +307,52 @@ impl<M: Medium> Engine<M> {
         self.emit(Event::Observed { op, original, verdict });
     }
 
-    pub(super) fn replay(&mut self, retry: OpNumber, original: OpNumber, receipt: &str) {
+    fn replay(&mut self, retry: OpNumber, original: OpNumber, receipt: &str) {
         let Some(waiter) = self.take_waiter(retry) else { return };
         let Some(earlier) = self.state.operation(original) else { return };
-        let notice = notices::replay(self.id(original), earlier, self.now);
+        let words = notices::replay(self.id(original), earlier, self.is_keyed(original), self.now);
         let mark = notices::replay_mark(self.id(original), earlier);
-        // A result that is not an object has no room for either.
+        // The first answer may have carried kept output, which the server's own response lacks.
+        let carried = |chunk: &Chunk| chunk.told_by == Some(original);
+        let process = earlier.history().process.and_then(|number| self.state.processes.get(number));
+        let process =
+            process.filter(|p| p.output.iter().any(|c| carried(c) && c.source != Some(original)));
+        let whole =
+            process.and_then(|p| self.with_output(earlier.link, retry, p, receipt, carried));
+        let receipt = whole.as_deref().unwrap_or(receipt);
+        // A result that is not an object has no room for a mark or a notice.
         let line =
-            answer::replay(receipt, &waiter.id, waiter.era, &mark, &notice).unwrap_or_else(|| {
-                let id = json::find(receipt, &["id"]).map(|id| (id, &*waiter.id));
-                json::splice(receipt, &mut Vec::from_iter(id))
-            });
+            answer::replay(receipt, &waiter.id, waiter.era, &mark, self.notice(retry, &words))
+                .unwrap_or_else(|| answer::readdressed(receipt, &waiter.id));
         let response = self.record_own_answer(retry, &line);
         self.emit(Event::Replayed { op: retry, original, response });
         self.remove_call(retry);
         self.settle_waiter(retry, waiter, Some(line));
     }
 
-    pub(super) fn warn(&mut self, retry: OpNumber, reason: WarnReason, originals: Vec<OpNumber>) {
-        let Some(waiter) = self.take_waiter(retry) else { return };
-        let Some(earlier) = self.state.operation(originals[0]) else { return };
+    /// A call that `is_bound` by its key gets the warning every time.
+    pub(super) fn warn(
+        &mut self,
+        retry: OpNumber,
+        reason: WarnReason,
+        originals: Vec<OpNumber>,
+        is_bound: bool,
+    ) {
+        let Some((waiter, link)) =
+            self.take_waiter(retry).zip(self.calls.get(&retry).map(|c| c.link))
+        else {
+            return;
+        };
         let quotes = matches!(reason, WarnReason::Overtaken | WarnReason::Unusable);
-        let result = quotes.then(|| self.gist_of(earlier)).flatten();
-        let words =
-            notices::warning(reason, self.id(earlier.number), earlier, result.as_deref(), self.now);
+        let result = quotes.then(|| self.quote_result(link, retry, originals[0])).flatten();
+        let Some(earlier) = self.state.operation(originals[0]) else { return };
+        let mut words =
+            notices::warning(reason, self.id(earlier.number), earlier, is_bound, self.now);
+        words.extend(result.map(|result| format!("\n\n{result}")));
         let line = self.error_for(retry, &waiter, &words);
         let response = self.record_own_answer(retry, &line);
         self.emit(Event::Warned { op: retry, originals, reason, response });
         self.remove_call(retry);
         self.settle_waiter(retry, waiter, Some(line));
-    }
-
-    /// As stored, with names for secrets: a quotation is cut and escaped anew, and a secret
-    /// would not be recognised in it.
-    fn gist_of(&self, op: &Operation) -> Option<String> {
-        Some(mcp::gist(&self.recording.stored(op.number, op.receipt()?)?))
-    }
-
-    /// Adds to a tool's result the receipts that a person has asked to hand to this agent.
-    pub(super) fn add_asked_replays(&mut self, op: OpNumber, mut line: String) -> String {
-        let Some(carrier) = self.state.operation(op) else { return line };
-        let asker = Asker::of(carrier);
-        let Some(window) = self.clients.get(&carrier.client).map(|c| c.settings.retry_window)
-        else {
-            return line;
-        };
-        let is_due = |earlier: &&Operation| {
-            earlier.history().replay_asked.is_some_and(|asked| self.now.since(asked) <= window)
-                && self.stranger(asker, earlier).is_none()
-        };
-        let mut noticed = Vec::new();
-        for earlier in self.state.inviting_retry().filter(is_due) {
-            let request =
-                self.recording.stored(earlier.number, earlier.request).unwrap_or_default();
-            let notice = self.gist_of(earlier).map(|result| {
-                notices::handed_over(self.id(earlier.number), earlier, &request, &result, self.now)
-            });
-            if let Some(longer) = notice.and_then(|notice| answer::with_notice(&line, &notice)) {
-                line = longer;
-                noticed.push(earlier.number);
-            }
-        }
-        if !noticed.is_empty() {
-            self.record_own_answer(op, &line);
-        }
-        noticed.into_iter().for_each(|original| self.emit(Event::Noticed { op, original }));
-        line
     }
 }

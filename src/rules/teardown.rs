@@ -50,19 +50,26 @@ impl<M: Medium> Engine<M> {
                 .any(|(_, op)| operation(*op).is_some_and(is_call));
             let is_wanted =
                 |queued: &Queued| queued.request.is_some_and(|op| self.calls.contains_key(&op));
-            let has_unsent = link.phase == Phase::Starting || link.queue.iter().any(is_wanted);
+            let has_unsent =
+                link.phase == Phase::Starting || link.queue.iter().chain(&link.held).any(is_wanted);
             if has_unsent || awaits && !link.settings.observes() {
                 return;
             }
         }
         let finishing =
             link.calls().into_iter().filter_map(operation).any(Operation::may_have_effect);
-        if finishing && !link.settings.observes() {
+        let has_orphan = link.keeps_orphans && self.state.processes.orphans().any(|p| p.link == id);
+        if (finishing || has_orphan) && !link.settings.observes() {
+            let until = self.now + link.settings.linger;
             if let Some(client) = link.client {
                 self.release(client, 0);
             }
             self.links[&id].calls().into_iter().for_each(|op| self.leave_to_finish(op));
-            let reason = "its client has left, and a call is being left to finish";
+            if self.state.links.get(&id).is_some_and(|link| link.state == LinkState::Lingering) {
+                return;
+            }
+            self.timers.set(Timer::Abandon(id), until);
+            let reason = "its client has left work running, which the next one can take over";
             return self.set_link_state(id, LinkState::Lingering, Some(reason.into()));
         }
         if !link.has_answered && link.client.is_none() && link.phase != Phase::Down {
@@ -127,9 +134,13 @@ impl<M: Medium> Engine<M> {
 
         let (exit, cause) = match ending {
             Ending::NotStarted(cause) => (None, self.recording.scrub(cause)),
-            Ending::Exited(exit) => (Some(*exit), format!("{exit}{}", telling_line(&stderr))),
+            Ending::Exited(exit) => match telling_line(&stderr) {
+                Some((_, line)) => (Some(*exit), format!("{exit}: {line}")),
+                None => (Some(*exit), exit.to_string()),
+            },
         };
         self.emit(Event::Exited { link: id, exit, stderr });
+        self.lose_processes(id);
         if was_probed && exit.is_some() {
             return self.restart_after_probe(id);
         }
@@ -185,9 +196,7 @@ impl<M: Medium> Engine<M> {
             {
                 self.calls
                     .insert(op, super::Call { stage: Stage::Unsent, waiter: Some(waiter), ..call });
-                let link = self.link(id);
-                link.queued_bytes += line.len();
-                link.queue.push_front(Queued { request: Some(op), line });
+                self.link(id).queue_first(Queued { request: Some(op), line });
             } else if method == mcp::DISCOVER
                 && let Some(waiter) = self.take_waiter(op)
             {
@@ -210,7 +219,9 @@ impl<M: Medium> Engine<M> {
     pub(super) fn refuse_queue(&mut self, id: LinkId, reason: &str) {
         let link = self.link(id);
         link.queued_bytes = 0;
-        for op in std::mem::take(&mut link.queue).into_iter().filter_map(|queued| queued.request) {
+        let waiting =
+            std::mem::take(&mut link.held).into_iter().chain(std::mem::take(&mut link.queue));
+        for op in waiting.filter_map(|queued| queued.request) {
             if self.calls.contains_key(&op) {
                 self.refuse(op, reason);
             }
@@ -225,6 +236,7 @@ impl<M: Medium> Engine<M> {
         }
         self.links.remove(&id);
         self.timers.clear(Timer::Restart(id));
+        self.timers.clear(Timer::Abandon(id));
         if self.state.links.get(&id).is_some_and(|link| link.state != LinkState::Failed) {
             self.set_link_state(id, LinkState::Stopped, None);
         }
@@ -233,7 +245,9 @@ impl<M: Medium> Engine<M> {
 
 /// The last line of stderr that speaks of an error, or else the very last. Runtimes often end
 /// on a stack frame or their own version.
-fn telling_line(stderr: &[String]) -> String {
-    let error = stderr.iter().rfind(|line| line.to_lowercase().contains("error"));
-    error.or(stderr.last()).map(|line| format!(": {}", line.trim())).unwrap_or_default()
+pub(super) fn telling_line(stderr: &[String]) -> Option<(usize, &str)> {
+    let lines = || stderr.iter().map(|line| line.trim()).enumerate();
+    let speaks_of_error =
+        |line: &str| !line.starts_with("at ") && line.to_lowercase().contains("error");
+    lines().rfind(|(_, line)| speaks_of_error(line)).or(lines().next_back())
 }

@@ -15,6 +15,10 @@ pub enum Timer {
     Linger(OpNumber),
     /// A late answer would no longer be of use.
     Forget(OpNumber),
+    /// The process with this number is due to be polled.
+    Poll(OpNumber),
+    /// A link has lingered long enough for its orphans.
+    Abandon(LinkId),
     /// A client that closed its input has waited long enough for its answers.
     Drain(ClientId),
     /// The server may be started again.

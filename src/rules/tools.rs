@@ -3,36 +3,36 @@
 use super::Engine;
 use super::links::{Phase, Upstream};
 use super::timers::Timer;
-use crate::journal::{ClientId, Event, LinkId, Medium};
-use crate::wire::json::Object;
+use crate::config::profile::Profile;
+use crate::journal::{Event, LinkId, Medium};
 use crate::wire::mcp::{self, MethodKind, Tool};
 use crate::wire::message::Response;
 
 /// Tools past this many count as side-effecting.
 const MOST_TOOLS: usize = 10_000;
+const MOST_ARGUMENTS: usize = 200;
 
 impl<M: Medium> Engine<M> {
-    /// A link's own list comes first: the same tool can write under one environment and only
-    /// read under another.
-    pub(super) fn has_side_effects(
-        &self,
-        client: ClientId,
-        method: &str,
-        tool: Option<&str>,
-    ) -> bool {
-        match mcp::kind(method) {
-            MethodKind::Fetch | MethodKind::Housekeeping => false,
-            MethodKind::Unknown => true,
-            MethodKind::Tool => {
-                let Some((tool, client)) = tool.zip(self.clients.get(&client)) else { return true };
-                let hinted = match &self.links[&client.link].read_only_tools {
-                    Some(own) => own.contains(tool),
-                    None => {
-                        self.state.tools.iter().flatten().any(|t| t.read_only && t.name == tool)
-                    }
-                };
-                !hinted && !client.read_only.is_match(tool)
+    pub(super) fn has_side_effects(&self, link: LinkId, method: &str, tool: Option<&str>) -> bool {
+        match (mcp::kind(method), tool) {
+            (MethodKind::Fetch | MethodKind::Housekeeping, _) => false,
+            (MethodKind::Tool, Some(name)) => {
+                let link = &self.links[&link];
+                link.has_side_effects(name, link.tool(name).is_some_and(|tool| tool.read_only))
             }
+            _ => true,
+        }
+    }
+
+    /// Gives the link these tools, and the profile that they match.
+    pub(super) fn equip(&mut self, id: LinkId, tools: &[Tool]) {
+        let link = self.link(id);
+        let tools = tools.iter().map(|tool| (tool.name.clone(), tool.clone())).collect();
+        link.profile = Profile::choose(&link.own_profiles, &tools).into();
+        link.tools = Some(tools);
+        let name = link.profile.name.clone();
+        if name != self.state.profile {
+            self.emit(Event::Profile { name, faults: self.state.profile_faults.clone() });
         }
     }
 
@@ -42,14 +42,10 @@ impl<M: Medium> Engine<M> {
         }
         let link = self.link(id);
         link.phase = Phase::Listing;
-        let mut params = Object::default();
-        if let Some(cursor) = cursor {
-            params.set("cursor", cursor);
-        } else {
-            link.tool_pages.clear();
-        }
-        if let Some(meta) = link.protocol_meta.clone() {
-            params.set("_meta", meta);
+        let mut params = link.own_params();
+        match cursor {
+            Some(cursor) => params.set("cursor", cursor.to_owned()),
+            None => link.tool_pages.clear(),
         }
         self.ask_server(id, Upstream::Tools, mcp::LIST_TOOLS, &params);
     }
@@ -71,17 +67,26 @@ impl<M: Medium> Engine<M> {
         response: &Response<'a>,
     ) -> Option<&'a str> {
         let (page, cursor) = mcp::tools_page(response.line)?;
-        let page =
-            page.into_iter().map(|tool| Tool { name: self.recording.quote(&tool.name), ..tool });
+        let page = page.into_iter().map(|tool| Tool {
+            name: self.recording.quote(&tool.name),
+            arguments: tool
+                .arguments
+                .iter()
+                .take(MOST_ARGUMENTS)
+                .map(|a| self.recording.quote(a))
+                .collect(),
+            ..tool
+        });
         let link = self.links.get_mut(&id)?;
+        let known = link.tool_pages.len();
         link.tool_pages.extend(page.map(|tool| (tool.name.clone(), tool)));
-        if cursor.is_some() && link.tool_pages.len() < MOST_TOOLS {
+        // A page with nothing new comes from a server whose cursor goes round in a circle.
+        if cursor.is_some() && (known + 1..MOST_TOOLS).contains(&link.tool_pages.len()) {
             return cursor;
         }
         let tools: Vec<_> =
             std::mem::take(&mut link.tool_pages).into_values().take(MOST_TOOLS).collect();
-        let read_only = tools.iter().filter(|tool| tool.read_only).map(|tool| tool.name.clone());
-        link.read_only_tools = Some(read_only.collect());
+        self.equip(id, &tools);
         if self.state.tools.as_ref() != Some(&tools) {
             self.emit(Event::Tools { link: id, tools });
         }

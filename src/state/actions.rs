@@ -5,22 +5,34 @@ use crate::config::Mode;
 use crate::journal::{Action, ClientId};
 use crate::wire::mcp::MethodKind;
 
+const OBSERVED: &str = "its client runs with mode = \"observe\"";
+
 impl State {
     /// Why the action cannot run on this operation, if it cannot.
     pub fn obstacle(&self, action: Action, op: &Operation) -> Option<&'static str> {
         let observed = self.client_of(op).is_some_and(|client| client.mode == Mode::Observe);
+        let process = self.processes.get(op.number);
+        let is_orphan = process.is_some_and(|process| process.is_orphan());
+        let on_process = [Action::Attach, Action::Input, Action::HandBack, Action::Interrupt];
         match action {
+            _ if on_process.contains(&action) && process.is_none() => Some("it started no process"),
+            Action::Attach => None,
+            _ if on_process.contains(&action) && observed => Some(OBSERVED),
+            Action::Input | Action::Interrupt if !process?.is_running() => Some("it has ended"),
+            Action::HandBack if !process?.is_running() && !process?.is_owed() => {
+                Some("it has ended, and the agent has had all of it")
+            }
             Action::Replay if op.state.is_open() => Some("it has not been answered yet"),
             Action::Replay if op.history().original.is_some() => {
                 Some("it is a retry; replay the call that it repeats")
             }
             Action::Replay if op.kind() == MethodKind::Housekeeping => {
-                Some("only a fresh answer to this method is of use")
+                Some("it only runs the session; replay is for tool calls and reads")
             }
             Action::Replay if op.receipt().is_none() => {
                 Some("there is no receipt: the server never gave a final answer")
             }
-            Action::Replay if observed => Some("its client runs with mode = \"observe\""),
+            Action::Replay if observed => Some(OBSERVED),
             Action::Rerun if op.subject.tool.is_none() => Some("only a tool call can be rerun"),
             Action::Rerun if op.state.is_open() => Some("it is still running; cancel it first"),
             Action::Rerun if self.client_to_rerun(op).is_none() => {
@@ -29,6 +41,7 @@ impl State {
             Action::Cancel if !op.state.is_open() => Some("it is not running"),
             Action::Dismiss
                 if !matches!(op.state, OpState::Lost | OpState::InDoubt)
+                    && !is_orphan
                     && op.history().replay_asked.is_none() =>
             {
                 Some("it is settled already")

@@ -154,7 +154,8 @@ impl Filter {
         let passes = |test: &Test| match (test, op) {
             (Test::Server(pattern), _) => pattern.matches(server.name()),
             (Test::ServerAt(pattern), _) => {
-                pattern.matches(&format!("{}@{}", server.name(), server.state.definition.project()))
+                let places = [server.state.definition.project(), &server.folder.tag.to_string()];
+                places.iter().any(|place| pattern.matches(&format!("{}@{place}", server.name())))
             }
             (Test::Since(age), _) => now.since(at) <= *age,
             (_, None) => false,

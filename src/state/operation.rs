@@ -86,9 +86,17 @@ pub struct History {
     /// A person dealt with it, or the agent was told.
     pub attended: bool,
     pub by_operator: bool,
+    /// For a person's rerun, the call that it settles if it succeeds.
+    pub rerun_of: Option<OpNumber>,
     /// For a retry, the call that it repeats.
     pub original: Option<OpNumber>,
     pub warnings: Vec<Warning>,
+    /// A fingerprint of its key.
+    pub key: Option<Box<str>>,
+    /// The process that it started or names.
+    pub process: Option<OpNumber>,
+    /// What a lost poll held is kept with its process, so it needs no retry and no person.
+    pub is_poll: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -122,8 +130,12 @@ impl Operation {
             replay_asked: None,
             attended: false,
             by_operator: false,
+            rerun_of: None,
             original: None,
             warnings: Vec::new(),
+            key: None,
+            process: None,
+            is_poll: false,
         };
         self.history.as_deref().unwrap_or(&UNEVENTFUL)
     }
@@ -182,8 +194,21 @@ impl Operation {
             OpState::InDoubt => true,
             _ => false,
         };
-        unresolved && self.kind() != MethodKind::Housekeeping
+        unresolved && self.kind() != MethodKind::Housekeeping && !self.history().is_poll
             || self.history().replay_asked.is_some()
+    }
+
+    /// Whether it has had, or may yet have, an effect or a final answer for its key to stand for.
+    pub fn binds_key(&self) -> bool {
+        let counts = self.state.is_open() || self.state == OpState::InDoubt;
+        self.history().original.is_none() && (counts || self.receipt().is_some())
+    }
+
+    /// Whether the agent has its answer, as far as is known.
+    pub fn reached_agent(&self) -> bool {
+        let is_answered =
+            matches!(self.state, OpState::Delivered | OpState::Replayed | OpState::Refused);
+        is_answered && self.gave_up().is_none() && !self.history().by_operator
     }
 
     /// Whether a person can still put something right: not a lost read, nor the user's own Stop.
@@ -195,6 +220,7 @@ impl Operation {
         troubled
             && self.side_effects
             && !self.history().attended
+            && !self.history().is_poll
             && self.gave_up() != Some(GiveUp::Stopped)
     }
 

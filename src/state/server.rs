@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::journal::{LinkId, LinkState};
+use crate::journal::{LinkId, LinkState, OpNumber, Span};
 use crate::sys::clock::Time;
 use crate::sys::process::{Exit, Leader};
 use crate::wire::mcp::Peer;
@@ -33,6 +33,8 @@ pub struct Client {
     pub agent: Peer,
     /// Who may see its receipts. Empty until its first request.
     pub caller: String,
+    /// Its `initialize`, for a keeper that replaces a killed one.
+    pub handshake: Option<(OpNumber, Span)>,
     pub attached: Time,
     pub detached: Option<Time>,
 }

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
-use super::{Link, Operation, State};
+use super::{Link, Operation, Process, State};
 use crate::journal::lane::Record;
-use crate::journal::{Entry, LinkState, OpId, Span, Tail};
+use crate::journal::{Entry, LinkState, OpId, OpNumber, Span, Tail};
 use crate::sys::home::{Home, ServerFolder};
 use crate::text;
 
@@ -89,14 +89,22 @@ impl Survey {
     }
 
     /// The shortest way to type this server: its name, or `name@project` where several share it.
+    /// Within one project, the letters of its ids stand for the project.
     pub fn label(&self, server: &Server) -> String {
         let own = &server.state.definition;
         let elsewhere = |(_, other): (usize, &Server)| {
             other.state.definition.name == own.name && other.state.definition.cwd != own.cwd
         };
-        match self.shown().any(elsewhere) {
-            true => format!("{}@{}", own.name, own.project()),
-            false => server.name().to_owned(),
+        let runs_beside = |(_, other): (usize, &Server)| {
+            let twin = &other.state.definition;
+            (&twin.name, &twin.cwd) == (&own.name, &own.cwd)
+                && other.folder != server.folder
+                && other.is_running()
+        };
+        match () {
+            () if self.shown().any(runs_beside) => format!("{}@{}", own.name, server.folder.tag),
+            () if self.shown().any(elsewhere) => format!("{}@{}", own.name, own.project()),
+            () => server.name().to_owned(),
         }
     }
 
@@ -122,6 +130,10 @@ impl Survey {
                 .map(|d| format!("{}@{}", d.name, if project_tells { d.project() } else { &d.cwd }))
                 .collect();
             bail!("{typed:?} runs in several projects; choose one of {}", choices.join(", "));
+        }
+        if found.iter().filter(|server| server.is_running()).count() > 1 {
+            let choices: Vec<_> = found.iter().map(|server| self.label(server)).collect();
+            bail!("several servers are named {typed:?}; choose one of {}", choices.join(", "));
         }
         Ok(found)
     }
@@ -169,7 +181,7 @@ impl Server {
         }
         let torn = self.journal.unfinished().map(|line| line.span);
         let torn = torn.filter(|span| self.unreadable.last() != Some(span));
-        let seems_alive = self.state.keeper.is_some() && !self.keeper_died;
+        let seems_alive = self.is_running();
         // Asked first: a keeper that stops after this has said so in what is read next.
         let is_unattended = (seems_alive || torn.is_some()) && !self.folder.has_keeper();
         match self.read() {
@@ -215,19 +227,28 @@ impl Server {
         }
     }
 
+    pub fn is_running(&self) -> bool {
+        self.state.keeper.is_some() && !self.keeper_died
+    }
+
     pub fn answers_to(&self, typed: &str) -> bool {
         let definition = &self.state.definition;
         match typed.strip_prefix(&definition.name) {
             Some("") => true,
-            Some(rest) => rest
-                .strip_prefix('@')
-                .is_some_and(|place| place == definition.project() || place == definition.cwd),
+            Some(rest) => rest.strip_prefix('@').is_some_and(|place| {
+                [definition.project(), &definition.cwd, &self.folder.tag.to_string()]
+                    .contains(&place)
+            }),
             None => false,
         }
     }
 
     pub fn id(&self, op: &Operation) -> OpId {
         OpId { tag: self.folder.tag, number: op.number }
+    }
+
+    pub fn process_id(&self, process: &Process) -> OpId {
+        OpId { tag: self.folder.tag, number: process.number }
     }
 
     /// The worst of the links that have a client or a process, or else the last there was.
@@ -247,14 +268,20 @@ impl Server {
         }
     }
 
-    /// Newest first.
     pub fn needing_person(&self) -> impl Iterator<Item = &Operation> {
-        self.state.inviting_retry().filter(|op| op.needs_person())
+        let state = &self.state;
+        let starts = state.processes.orphans().filter_map(|orphan| state.operation(orphan.number));
+        let candidates = starts.filter(|op| !op.invites_retry()).chain(state.inviting_retry());
+        candidates.filter(|op| state.needs_person(op))
     }
 
     /// One of an operation's messages, as stored.
     pub fn payload(&self, op: &Operation, span: Span) -> Result<String> {
+        self.recorded(op.number, span)
+    }
+
+    pub fn recorded(&self, op: OpNumber, span: Span) -> Result<String> {
         let line = span.read(&File::open(self.folder.lane())?)?;
-        Ok(Record::parse_for(op.number, &line)?.content().to_owned())
+        Ok(Record::parse_for(op, &line)?.content().to_owned())
     }
 }

@@ -3,7 +3,9 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use sha2::{Digest, Sha256};
 
 pub fn create_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
@@ -24,6 +26,26 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
 
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
     file.read_exact_at(buffer, offset)
+}
+
+/// Hashing holds the keeper up, so a larger file is not hashed.
+const LARGEST_HASHED: u64 = 64 << 20;
+
+/// The SHA-256 of a file in hex, or none if there is no such file.
+pub fn digest(path: &Path) -> io::Result<Option<String>> {
+    match fs::metadata(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+        Ok(file) if !file.is_file() => Err(io::Error::other("it is not a plain file")),
+        Ok(file) if file.len() > LARGEST_HASHED => Err(io::Error::other("it is over 64 MiB")),
+        Ok(_) => Ok(Some(super::home::hex(&Sha256::digest(fs::read(path)?)))),
+    }
+}
+
+/// One spelling for all the ways to reach a file, which need not exist yet.
+pub fn resolve(path: &Path) -> PathBuf {
+    let through_folder = || Some(resolve(path.parent()?).join(path.file_name()?));
+    path.canonicalize().ok().or_else(through_folder).unwrap_or_else(|| path.to_owned())
 }
 
 /// Tells a folder from a later one at the same path.

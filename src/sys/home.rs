@@ -35,6 +35,10 @@ impl Home {
         self.root.join("config.toml")
     }
 
+    pub fn profiles_folder(&self) -> PathBuf {
+        self.root.join("profiles")
+    }
+
     pub fn servers_folder(&self) -> PathBuf {
         self.root.join("servers")
     }
@@ -121,7 +125,7 @@ impl Salt {
     }
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(super) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 

@@ -20,6 +20,11 @@ pub fn connect(path: &Path) -> io::Result<Stream> {
     with_short_address(path, |address| Stream::connect(address))
 }
 
+/// Sends a few bytes, unless that would mean waiting.
+pub fn try_send(stream: &Stream, bytes: &[u8]) -> bool {
+    rustix::net::send(stream, bytes, rustix::net::SendFlags::DONTWAIT).is_ok()
+}
+
 pub fn peer_is_owner(stream: &tokio::net::UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
 }

@@ -1,7 +1,7 @@
 //! The messages that lanewatch writes itself, and the notices that it adds to a server's.
 
 use super::json::{self, Object, quote};
-use super::mcp::{CANCELLED, Era};
+use super::mcp::{self, CANCELLED, Era};
 
 pub const PARSE_ERROR: i32 = -32700;
 pub const INVALID_REQUEST: i32 = -32600;
@@ -11,6 +11,7 @@ pub const PROXY_ERROR: i32 = -31000;
 
 /// The `_meta` key that marks a result as coming from a receipt.
 const REPLAYED: &str = "dev.lanewatch/replayed";
+const STRUCTURED: &str = "structuredContent";
 
 pub fn error(id: &str, code: i32, message: &str) -> String {
     let message = quote(message);
@@ -39,19 +40,35 @@ pub fn cancellation(id: u64, reason: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","method":"{CANCELLED}","params":{params}}}"#)
 }
 
+/// Words for the model. Some agents show it only `structuredContent`, so they go there too, where
+/// that can break no `outputSchema`.
+#[derive(Clone, Copy)]
+pub struct Notice<'a> {
+    pub text: &'a str,
+    /// A string member that may grow.
+    pub field: Option<&'a str>,
+    /// Whether the tool is known to have no `outputSchema`, so that a member may be added.
+    pub is_unchecked: bool,
+}
+
+/// A response as the answer to request `id`.
+pub fn readdressed(response: &str, id: &str) -> String {
+    json::splice(response, &mut Vec::from_iter(json::find(response, &["id"]).map(|old| (old, id))))
+}
+
 /// A stored response as the answer to request `id`, with a mark for programs and a notice for
-/// the model. `structuredContent` is left alone, so no `outputSchema` can break.
-pub fn replay(receipt: &str, id: &str, era: Era, mark: &str, notice: &str) -> Option<String> {
+/// the model.
+pub fn replay(receipt: &str, id: &str, era: Era, mark: &str, notice: Notice<'_>) -> Option<String> {
     let response = Object::parse(receipt)?;
     let (member, body) = match response.get("error").and_then(Object::parse) {
         Some(mut error) => {
             let message = error.string("message").unwrap_or_default();
-            error.set("message", quote(&format!("{message}\n\n{notice}")));
+            error.set("message", quote(&format!("{message}\n\n{}", notice.text)));
             ("error", error.to_string())
         }
         None => {
             let mut result = Object::parse(response.get("result")?)?;
-            append_text(&mut result, notice);
+            append(&mut result, notice);
             let mut meta = result.get("_meta").and_then(Object::parse).unwrap_or_default();
             meta.set(REPLAYED, mark);
             result.set("_meta", meta.to_string());
@@ -65,19 +82,36 @@ pub fn replay(receipt: &str, id: &str, era: Era, mark: &str, notice: &str) -> Op
 }
 
 /// A tool's response with one more text block, if it has content to add to.
-pub fn with_notice(response: &str, notice: &str) -> Option<String> {
+pub fn with_notice(response: &str, notice: Notice<'_>) -> Option<String> {
     let old = json::find(response, &["result"])?;
     let mut result = Object::parse(old)?;
-    append_text(&mut result, notice)?;
+    append(&mut result, notice)?;
     Some(json::splice(response, &mut [(old, &result.to_string())]))
 }
 
+/// A tool's response with other text in its first block, and in a `field` that mirrors that.
+pub fn with_text(response: &str, text: &str, field: Option<&str>) -> Option<String> {
+    let (old, new) = (mcp::first_text(response)?, quote(text));
+    let mirror = field.and_then(|field| json::find(response, &["result", STRUCTURED, field]));
+    let places = [old].into_iter().chain(mirror.filter(|mirror| *mirror == old));
+    Some(json::splice(response, &mut places.map(|place| (place, &*new)).collect::<Vec<_>>()))
+}
+
 /// At the end, so that a program which reads the first block still finds the tool's own.
-fn append_text(result: &mut Object<'_>, text: &str) -> Option<()> {
-    let block = text_block(text);
+fn append(result: &mut Object<'_>, notice: Notice<'_>) -> Option<()> {
+    let block = text_block(notice.text);
     let mut blocks = json::items(result.get("content")?)?;
     blocks.push(&block);
     result.set("content", format!("[{}]", blocks.join(",")));
+
+    if let Some(mut structured) = result.get(STRUCTURED).and_then(Object::parse) {
+        let named = notice.field.filter(|field| structured.string(field).is_some());
+        if let Some(field) = named.or(notice.is_unchecked.then_some("lanewatch")) {
+            let before = structured.string(field).map(|text| text + "\n\n").unwrap_or_default();
+            structured.set(field, quote(&(before + notice.text)));
+            result.set(STRUCTURED, structured.to_string());
+        }
+    }
     Some(())
 }
 

@@ -18,12 +18,19 @@ pub struct Fingerprint {
 }
 
 impl Fingerprint {
-    pub fn of(method: &str, request: &str) -> Fingerprint {
+    /// The key, and the `ignored` arguments, are left out.
+    pub fn of(method: &str, request: &str, ignored: &[String]) -> Fingerprint {
         let params = json::find(request, &["params"]).unwrap_or("{}");
         let Some(mut call) = Object::parse(params) else {
             return Fingerprint { call: digest(params), continuation: None };
         };
         call.remove("_meta");
+        call.remove("idempotencyKey");
+        let arguments = call.get("arguments").filter(|_| !ignored.is_empty());
+        if let Some(mut arguments) = arguments.and_then(Object::parse) {
+            ignored.iter().for_each(|name| arguments.remove(name));
+            call.set("arguments", arguments.to_string());
+        }
         if method == CALL_TOOL && call.get("arguments").is_none_or(|value| value == "null") {
             call.set("arguments", "{}");
         }
@@ -80,7 +87,7 @@ mod tests {
     use super::*;
 
     fn repeats(later: &str, earlier: &str) -> bool {
-        let of = |params| Fingerprint::of(CALL_TOOL, &format!(r#"{{"params":{params}}}"#));
+        let of = |params| Fingerprint::of(CALL_TOOL, &format!(r#"{{"params":{params}}}"#), &[]);
         of(later).repeats(&of(earlier))
     }
 

@@ -111,6 +111,11 @@ impl Splitter {
         }
     }
 
+    /// How much of a line has been fed, and not given out yet.
+    pub fn held(&self) -> usize {
+        self.partial.len()
+    }
+
     fn is_between_lines(&self) -> bool {
         self.partial.is_empty() && self.overflow.is_none()
     }

@@ -113,6 +113,10 @@ impl Request<'_> {
         decode(self.params.name.filter(|_| self.method == CALL_TOOL))
     }
 
+    pub fn arguments(&self) -> Object<'_> {
+        Object::at(self.line, &["params", "arguments"]).unwrap_or_default()
+    }
+
     pub fn conversation(&self) -> Option<String> {
         decode(self.params.meta.codex_thread.or(self.params.meta.chatgpt_session))
     }
@@ -179,28 +183,57 @@ pub fn introduction(response: &str) -> Option<(Peer, Vec<String>)> {
 pub struct Tool {
     pub name: String,
     pub read_only: bool,
+    /// The names of its arguments.
+    #[serde(default)]
+    pub arguments: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_output_schema: bool,
     /// What in its definition breaks the specification. Some agents then drop every tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
 }
 
-/// The tools in an answer to `tools/list`, and the next page's cursor as JSON text.
-pub fn tools_page(response: &str) -> Option<(Vec<Tool>, Option<&str>)> {
-    let tool = |definition: &str| {
-        let name = json::string(json::find(definition, &["name"])?)?;
-        let fault = match json::find(definition, &["inputSchema"]).map(Object::parse) {
+impl Tool {
+    pub fn of(definition: &str) -> Option<Tool> {
+        let definition = Object::parse(definition)?;
+        let schema = definition.get("inputSchema").map(Object::parse);
+        let fault = match &schema {
             None => Some("it has no inputSchema"),
             Some(None) => Some("its inputSchema is not an object"),
             Some(Some(schema)) => (schema.string("type").as_deref() != Some("object"))
                 .then_some("its inputSchema does not have type \"object\""),
         };
-        let read_only = json::find(definition, &["annotations", "readOnlyHint"]) == Some("true");
-        Some(Tool { name, read_only, fault: fault.map(str::to_owned) })
-    };
+        let schema = schema.flatten().unwrap_or_default();
+        let properties = schema.get("properties").and_then(Object::parse).unwrap_or_default();
+        let hint = definition.get("annotations").and_then(|all| json::find(all, &["readOnlyHint"]));
+        Some(Tool {
+            name: definition.string("name")?,
+            read_only: hint == Some("true"),
+            arguments: properties.0.into_iter().map(|(name, _)| name).collect(),
+            has_output_schema: definition.get("outputSchema").is_some(),
+            fault: fault.map(str::to_owned),
+        })
+    }
+
+    pub fn takes(&self, argument: &str) -> bool {
+        self.arguments.iter().any(|own| own == argument)
+    }
+}
+
+/// The tools in an answer to `tools/list`, and the next page's cursor as JSON text.
+pub fn tools_page(response: &str) -> Option<(Vec<Tool>, Option<&str>)> {
     let result = json::find(response, &["result"])?;
     let tools =
-        json::items(json::find(result, &["tools"])?)?.into_iter().filter_map(tool).collect();
-    Some((tools, json::find(result, &["nextCursor"]).filter(|cursor| *cursor != "null")))
+        json::items(json::find(result, &["tools"])?)?.into_iter().filter_map(Tool::of).collect();
+    Some((
+        tools,
+        json::find(result, &["nextCursor"]).filter(|cursor| !matches!(*cursor, "null" | "\"\"")),
+    ))
+}
+
+/// The text of a tool result's first block, as a JSON string within the response.
+pub fn first_text(response: &str) -> Option<&str> {
+    json::find(json::items(json::find(response, &["result", "content"])?)?.first()?, &["text"])
 }
 
 /// What a response says, for quoting: its text blocks, its error's message, or else its JSON.

@@ -47,6 +47,7 @@ pub struct Response<'a> {
 pub struct Params<'a> {
     #[serde(borrow)]
     pub name: Option<&'a RawValue>,
+    pub idempotency_key: Option<&'a RawValue>,
     pub request_id: Option<&'a RawValue>,
     pub reason: Option<&'a RawValue>,
     pub progress_token: Option<&'a RawValue>,

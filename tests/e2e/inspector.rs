@@ -100,6 +100,17 @@ fn the_demos_faults_are_cured_by_its_keys_and_quitting_leaves_nothing() {
     terminal.press("ry");
     terminal.see(&["▶", "recovered", "deploy"]);
 
+    terminal.press("3");
+    terminal.see(&["▶", "orphaned", "npm run dev"]);
+    terminal.press("a");
+    terminal.see(&["shop dev server ready"]);
+    terminal.press("r\r");
+    terminal.see(&["reloaded 14 modules"]);
+    terminal.press("\x02y");
+    terminal.see(&["attached", "npm run dev"]);
+
+    terminal.press("\x03");
+    terminal.see(&["▶ Cancel", "Interrupt"]);
     terminal.press("\x03");
     assert!(terminal.wait_for_exit());
     assert_eq!(entries(), before);

@@ -63,23 +63,20 @@ fn a_client_that_closes_its_pipes_amid_logging_is_shut_down_cleanly() {
 }
 
 #[test]
-fn a_killed_keeper_shows_as_dead_with_its_call_in_doubt_and_leaves_no_server() {
+fn a_killed_keeper_is_replaced_and_its_call_is_in_doubt_and_never_run_again() {
     let sandbox = Sandbox::new();
-    let shim = || sandbox.shim().server_arguments(IGNORES_EOF);
-    let mut agent = shim().connect();
-    agent.begin_slow_call("write", "once");
+    let mut agent = sandbox.shim().server_arguments(IGNORES_EOF).connect();
+    let id = agent.begin_slow_call("write", "once");
     sandbox.server.wait_for("ran", 1);
     signal(sandbox.keeper_pid(), Signal::KILL);
 
-    assert_contains(&agent.wait().failed_with(1), "the keeper died");
-    sandbox.wait_until_nothing_runs();
-    assert_eq!(sandbox.server_status()["state"], "dead");
+    assert_contains(&agent.answer(id).tool_error(), "may already have happened");
     assert_eq!(sandbox.calls("state"), ["in-doubt"]);
-
-    sandbox.open_gate("exit");
-    let warning = shim().connect().slow_call("write", "once").tool_error();
-    assert_contains(&warning, "may already have happened");
-    assert_eq!(sandbox.server.runs(), ["write once"]);
+    assert_contains(&agent.slow_call("write", "once").tool_error(), "was not run");
+    assert_eq!(agent.call("write", "next").text(), "next");
+    assert_eq!(sandbox.server.runs(), ["write once", "write next"]);
+    agent.kill();
+    sandbox.wait_until_nothing_runs();
 }
 
 #[test]

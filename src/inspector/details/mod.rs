@@ -131,6 +131,7 @@ impl Details {
             (Party::Client, _) => "The client wrote this",
             (Party::Server, _) => "The server wrote this",
             (Party::Stderr, _) => "The server wrote this to stderr",
+            (Party::Process, _) => "A process printed this",
             (Party::Lanewatch, Some(Party::Client)) => "lanewatch wrote this to the client",
             (Party::Lanewatch, _) => "lanewatch wrote this to the server",
         };

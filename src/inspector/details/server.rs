@@ -62,6 +62,11 @@ pub fn page(
         Ink::Plain,
         Some(state.capabilities.join(", ")).filter(|list| !list.is_empty()),
     );
+    page.fact("profile", Ink::Plain, Some(state.profile.clone()).filter(|name| !name.is_empty()));
+    state
+        .profile_faults
+        .iter()
+        .for_each(|fault| page.fact("bad profile", Ink::Bad, Some(fault.clone())));
     let folder = server.folder.path.strip_prefix(survey.home.root()).unwrap_or(&server.folder.path);
     page.fact("files", Ink::Plain, Some(format!("{} in the home", folder.display())));
 
@@ -86,6 +91,14 @@ pub fn page(
         ];
         let facts: Vec<_> = facts.into_iter().flatten().filter(|fact| !fact.is_empty()).collect();
         page.line("  ", Ink::Plain, &facts.join(" · "));
+    }
+
+    for link in state.links.values().filter(|link| link.state == LinkState::Lingering) {
+        page.line(
+            "  ",
+            Ink::Warning,
+            &format!("lingering: {}", link.reason.as_deref().unwrap_or_default()),
+        );
     }
 
     stderr(&mut page, server);

@@ -12,18 +12,20 @@ use crate::inspector::document::Fold;
 use crate::inspector::keymap::{self, BINDINGS, Command, Scope};
 use crate::inspector::overlay::Overlay;
 use crate::inspector::overview::{Item, Panel};
+use crate::inspector::scroller::Motion;
+use crate::journal::Action;
 use crate::report::mask::Secrets;
 
 pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let needs = app.overview.panel(Panel::NeedsYou).count();
-    let elsewhere = app.tab != Tab::Overview || app.details.is_some();
+    let elsewhere = app.tab != Tab::Overview || app.details.is_some() || app.console.is_some();
     let flags = [
         (needs > 0 && elsewhere && !app.is_loading()).then(|| {
             format!("▲ {needs} need{} you", if needs == 1 { "s" } else { "" }).yellow().bold()
         }),
         (app.secrets == Secrets::Revealed).then(|| "revealed".red()),
         app.survey.only_in().map(|_| "here".dim()),
-        app.read_only.then(|| "read-only".dim()),
+        app.options.read_only.then(|| "read-only".dim()),
         Some(match (app.paused, app.is_loading()) {
             (true, _) => "■ paused".yellow().bold(),
             (false, true) => "◌ loading".yellow(),
@@ -58,7 +60,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
 
 pub fn message(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let area = Rect { x: area.x + 1, width: area.width - 2, ..area };
-    let line = match (&app.overlay, &app.note, app.hint) {
+    let line = match (&app.overlay, &app.note, app.options.hint) {
         (Some(Overlay::Filter(filter)), ..) => {
             frame.render_widget("/".fg(theme::ACCENT).bold(), area);
             return frame.render_widget(
@@ -101,6 +103,14 @@ fn offered(app: &App) -> Vec<(Command, Option<&'static str>)> {
     match &app.overlay {
         Some(Overlay::Help { .. }) => return vec![(Command::Back, Some("close"))],
         Some(overlay) => return in_scope(overlay.scopes()[0]).collect(),
+        None if app.console.is_some() => {
+            let applies = |(command, _): &(Command, _)| match *command {
+                Command::Submit => app.obstacle(Action::Input).is_none(),
+                Command::Act(action) => app.obstacle(action).is_none(),
+                other => matches!(other, Command::Back | Command::Move(Motion::PageUp)),
+            };
+            return in_scope(Scope::Console).filter(applies).collect();
+        }
         None => {}
     }
     let subject = app.subject();
@@ -134,6 +144,12 @@ fn offered(app: &App) -> Vec<(Command, Option<&'static str>)> {
         Some((Command::Help, None)),
         Some((Command::Quit, None)),
     ];
-    let can_run = |(command, _): &(Command, _)| matches!(command, Command::Act(action) if app.obstacle(*action).is_none());
+    // On a process, hand-back stands for replay, and a rerun would start a second one.
+    let has_process = app.obstacle(Action::Attach).is_none();
+    let can_run = |(command, _): &(Command, _)| match *command {
+        Command::Act(Action::Replay | Action::Rerun) if has_process => false,
+        Command::Act(action) => app.obstacle(action).is_none(),
+        _ => false,
+    };
     in_scope(Scope::Act).filter(can_run).chain(others.into_iter().flatten()).collect()
 }

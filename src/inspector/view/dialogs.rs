@@ -87,13 +87,15 @@ fn editor(frame: &mut Frame<'_>, area: Rect, app: &App, editor: &Editor) {
     frame.render_widget(Paragraph::new(words).wrap(Wrap { trim: true }), remark);
 }
 
-const STATES: [(&str, &str); 6] = [
+const STATES: [(&str, &str); 8] = [
     ("abandoned", "running; the client gave up"),
     ("lost", "answered too late; stored"),
     ("recovered", "the agent has it after all"),
     ("replayed", "a retry that ran nothing"),
     ("in-doubt", "may have run; no answer"),
     ("refused", "never sent"),
+    ("orphaned", "running; handle was lost"),
+    ("gone", "ended with its server"),
 ];
 
 const FILTERS: [(&str, &str); 6] = [

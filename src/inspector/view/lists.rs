@@ -172,11 +172,12 @@ fn wire_row(app: &App, row: WireRow) -> Vec<Line<'static>> {
 /// Arrows point right towards the server.
 fn direction(record: &Record<'_>) -> Span<'static> {
     match (record.from, record.to) {
-        (Party::Client, _) => "→ client".cyan(),
-        (Party::Server, _) => "← server".green(),
-        (Party::Stderr, _) => "· stderr".yellow(),
-        (Party::Lanewatch, Some(Party::Client)) => "← proxy".magenta(),
-        (Party::Lanewatch, _) => "→ proxy".magenta(),
+        (Party::Client, _) => "client →".cyan(),
+        (Party::Server, _) => "server ←".green(),
+        (Party::Stderr, _) => "stderr ·".yellow(),
+        (Party::Process, _) => "output ·".dim(),
+        (Party::Lanewatch, Some(Party::Client)) => "proxy  ←".magenta(),
+        (Party::Lanewatch, _) => "proxy  →".magenta(),
     }
 }
 

@@ -7,6 +7,7 @@ mod grid;
 mod lists;
 mod overview;
 mod page;
+mod processes;
 mod theme;
 
 pub use dialogs::help_length;
@@ -66,9 +67,13 @@ pub fn draw(frame: &mut Frame<'_>, app: &App) {
     let areas = Areas::of(size);
     bars::header(frame, areas.header, app);
     match (&app.details, app.tab) {
+        _ if let Some(console) = &app.console => {
+            processes::console(frame, areas.main, app, console)
+        }
         (Some(details), _) => page::draw(frame, areas.main, app, details, true),
         (None, _) if app.survey.shown().next().is_none() => page::welcome(frame, areas.main, app),
         (None, Tab::Overview) => overview::draw(frame, areas.main, app),
+        (None, Tab::Processes) => processes::list(frame, areas.main, app),
         (None, Tab::Wire) => lists::wire(frame, areas.main, app),
         (None, Tab::Operations) => match app.preview.as_ref().zip(areas.preview) {
             Some((preview, side)) => {

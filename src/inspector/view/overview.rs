@@ -121,13 +121,14 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, app: &App, panel: Panel) {
 fn call_row(app: &App, panel: Panel, row: OpRow, width: u16) -> Vec<Line<'static>> {
     let (server, op) = row.get(&app.survey);
     let id = server.id(op).to_string().dim().into();
-    let mut cells =
-        vec![theme::state(op).into(), id, cells::server(app, server), cells::call(app, row)];
+    let orphan = server.state.processes.get(op.number).filter(|process| process.is_orphan());
+    let state = orphan.map_or(theme::state(op), |orphan| theme::process(orphan, app.now));
+    let mut cells = vec![state.into(), id, cells::server(app, server), cells::call(app, row)];
     let took = text::duration(op.elapsed(app.now));
     let age = text::age(app.now.since(op.ended)).dim().into();
     match panel {
         Panel::NeedsYou => {
-            let trouble = Span::from(app.secrets.line(&summary::trouble(op), 200));
+            let trouble = Span::from(app.secrets.line(&summary::trouble(server, op), 200));
             cells.extend([
                 if op.history().replay_asked.is_some() { trouble.green() } else { trouble }.into(),
                 age,
@@ -185,7 +186,11 @@ fn server_row(app: &App, server: &Server) -> Vec<Line<'static>> {
     let fault = faulty.map(|tool| format!("the tool {} has a faulty inputSchema", tool.name));
     let tools =
         state.tools.as_ref().map(|tools| text::count(tools.len(), "tool")).unwrap_or_default();
-    if let Some(problem) = status::reason(server).or_else(|| status::damage(server)).or(fault) {
+    if let Some(problem) = status::reason(server)
+        .or_else(|| status::damage(server))
+        .or(fault)
+        .or(state.profile_faults.first().cloned())
+    {
         let is_grave = health >= Health::Link(LinkState::Failed);
         let problem = Span::from(app.secrets.line(&problem, 300));
         return vec![name, word, if is_grave { problem.red() } else { problem.yellow() }.into()];

@@ -8,7 +8,8 @@ use ratatui::widgets::{Block, BorderType};
 use crate::inspector::document::Ink;
 use crate::journal::LinkState;
 use crate::report::summary;
-use crate::state::{Health, OpState, Operation};
+use crate::state::{Health, OpState, Operation, Process, ProcessState};
+use crate::sys::clock::Time;
 use crate::wire::mcp::Outcome;
 
 pub const ACCENT: Color = Color::Cyan;
@@ -39,6 +40,18 @@ pub fn state(op: &Operation) -> Span<'static> {
         OpState::Replayed => word.green(),
         OpState::InDoubt => word.red().bold(),
         OpState::Refused => word.magenta(),
+    }
+}
+
+pub fn process(process: &Process, now: Time) -> Span<'static> {
+    let (state, exit) = (process.state(now), process.finish.as_ref().map(|finish| &finish.exit));
+    match (state, exit.and_then(|exit| exit.code)) {
+        (ProcessState::Orphaned, _) => state.word().yellow().bold(),
+        (ProcessState::Unclaimed, _) => state.word().yellow(),
+        (ProcessState::Attached, _) => state.word().green(),
+        (_, Some(0)) => format!("{} 0", state.word()).dim(),
+        (_, Some(code)) => format!("{} {code}", state.word()).red(),
+        (_, None) => state.word().dim(),
     }
 }
 

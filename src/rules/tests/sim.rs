@@ -145,6 +145,8 @@ impl Sim {
             settings: Settings::default().with(&settings).unwrap(),
             environment: &environment,
             secrets: variables.iter().flat_map(|(k, v)| secrets_in_variable(k, v)).collect(),
+            profiles: Default::default(),
+            resume: None,
         };
         let (client, _) = self.engine.client_attached(self.now, arrival);
         self.agents.insert(client, Agent::default());
@@ -318,7 +320,10 @@ impl Sim {
             }
             Effect::Tell { client, text } => self.agent(client).stderr.push(text),
             Effect::Release { client, status } => self.agent(client).released = Some(status),
-            Effect::Spawn(_) | Effect::ToServer { .. } | Effect::CloseInput(_) => {}
+            Effect::Spawn(_)
+            | Effect::Rewire { .. }
+            | Effect::ToServer { .. }
+            | Effect::CloseInput(_) => {}
         }
     }
 

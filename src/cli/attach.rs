@@ -1,0 +1,82 @@
+//! `lanewatch attach` without a terminal: output to stdout, and lines of stdin to the process.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::mpsc::{self, TryRecvError};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use crate::control;
+use crate::journal::{Action, OpId};
+use crate::report::action;
+use crate::report::mask::Secrets;
+use crate::report::output::{self, Follower};
+use crate::rules::{CONSOLE_LEASE, Order};
+use crate::state::Server;
+use crate::text;
+
+const TICK: Duration = Duration::from_millis(20);
+/// After the end of stdin, output is followed until it pauses this long, and no longer than that.
+const QUIET: Duration = Duration::from_millis(700);
+const LAST_OUTPUT: Duration = Duration::from_secs(10);
+
+/// Runs until the process ends, or stdin has and the output pauses.
+pub fn pipe(mut server: Server, id: OpId, read_only: bool) -> Result<()> {
+    let (sender, typed) = mpsc::sync_channel(1);
+    thread::spawn(move || io::stdin().lines().try_for_each(|line| sender.send(line)));
+    let (mut follower, mut out) = (Follower::default(), io::stdout().lock());
+    let (mut renewal, mut last_news, mut input_ended) = (Instant::now(), Instant::now(), None);
+    let (mut awaited, mut has_printed) = (None, false);
+    loop {
+        server.catch_up();
+        let process = server.state.processes.get(id.number).context("it started no process")?;
+        while let Some((piece, has_skipped)) = follower.next(&server, process) {
+            if has_skipped {
+                eprintln!(
+                    "lanewatch: earlier output is only in {}",
+                    server.folder.lane().display()
+                );
+            }
+            let lines: Vec<_> =
+                piece.split('\n').map(|line| output::plain(line, Secrets::Masked)).collect();
+            out.write_all(lines.join("\n").as_bytes())?;
+            (last_news, has_printed) = (Instant::now(), true);
+        }
+        out.flush()?;
+        let is_over = |ended: Instant| last_news.elapsed() > QUIET || ended.elapsed() > LAST_OUTPUT;
+        if !process.is_running() || input_ended.is_some_and(is_over) {
+            if has_printed {
+                writeln!(out)?;
+            }
+            process
+                .fate()
+                .iter()
+                .for_each(|fate| eprintln!("lanewatch: {id} {}", text::printable(fate)));
+            return Ok(());
+        }
+
+        if !read_only && Instant::now() >= renewal {
+            control::order(&server.folder, Order::Watch(id.number))?;
+            renewal = Instant::now() + CONSOLE_LEASE / 3;
+        }
+        // One line at a time, so that none is sent to a process that the last has ended.
+        awaited.take_if(|op| server.state.operation(*op).is_some_and(|op| !op.state.is_open()));
+        match (awaited.is_none() && !read_only).then(|| typed.try_recv()) {
+            Some(Ok(line)) => {
+                let order = Order::Input(id.number, line.context("cannot read stdin")?);
+                awaited = control::order(&server.folder, order)
+                    .with_context(|| action::cannot(Action::Input, id))?;
+                last_news = Instant::now();
+            }
+            Some(Err(TryRecvError::Disconnected)) => {
+                _ = input_ended.get_or_insert_with(Instant::now)
+            }
+            _ => {}
+        }
+        if read_only && !io::stdin().is_terminal() {
+            input_ended.get_or_insert_with(Instant::now);
+        }
+        thread::sleep(TICK);
+    }
+}

@@ -1,0 +1,201 @@
+//! What lanewatch knows about particular servers, as data. docs/profiles.md has the format.
+
+mod files;
+mod process;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::LazyLock;
+use std::{fs, io};
+
+use anyhow::{Result, anyhow, ensure};
+pub use files::FileTools;
+pub use process::{ProcessExit, ProcessTools, Reading, ToolCall, Use};
+use regex_lite::Regex;
+use serde::Deserialize;
+
+use crate::wire::mcp::Tool;
+
+const FORMAT: u32 = 1;
+const LARGEST_PROFILE: u64 = 1 << 20;
+
+static BUILT_IN: LazyLock<Vec<Profile>> = LazyLock::new(|| {
+    let sources = [
+        include_str!("../../../assets/profiles/devspace.toml"),
+        include_str!("../../../assets/profiles/devspace-snake-case.toml"),
+        include_str!("../../../assets/profiles/desktop-commander.toml"),
+        include_str!("../../../assets/profiles/filesystem.toml"),
+    ];
+    sources.map(|source| Profile::parse(source).expect("the built-in profiles are tested")).into()
+});
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Profile {
+    #[serde(rename = "format")]
+    _format: Format,
+    pub name: String,
+    /// Tools that the server must list, each with arguments that it must take.
+    #[serde(rename = "match")]
+    requires: Requirements,
+    /// The string in `structuredContent` that notices go into.
+    pub notice_field: Option<String>,
+    /// Whether a tool's own `operationId` is a key, and not plain data.
+    #[serde(default)]
+    pub has_keys: bool,
+    #[serde(default)]
+    pub ignored_on_retry: Vec<String>,
+    pub process: Option<ProcessTools>,
+    pub files: Option<FileTools>,
+}
+
+impl Profile {
+    pub fn parse(source: &str) -> Result<Profile> {
+        toml::from_str(source).map_err(|error| {
+            let before = source.get(..error.span().map_or(0, |span| span.start)).unwrap_or("");
+            anyhow!("line {}: {}", before.matches('\n').count() + 1, error.message().trim())
+        })
+    }
+
+    /// The user's own profiles, and a sentence for each that cannot be used.
+    pub fn load_all(folder: &Path) -> (Vec<Profile>, Vec<String>) {
+        let read = |path: &Path| {
+            let file = fs::metadata(path)?;
+            ensure!(file.is_file() && file.len() <= LARGEST_PROFILE, "not a file of up to 1 MiB");
+            Profile::parse(&fs::read_to_string(path)?)
+        };
+        let mut paths: Vec<_> = match fs::read_dir(folder) {
+            Ok(entries) => entries.flatten().map(|entry| entry.path()).collect(),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            Err(error) => return (Vec::new(), vec![format!("{}: {error}", folder.display())]),
+        };
+        // Editors and macOS leave hidden companions of the same extension.
+        paths.retain(|path| {
+            path.extension().is_some_and(|extension| extension == "toml")
+                && path.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+        });
+        paths.sort();
+        let (mut profiles, mut faults) = (Vec::new(), Vec::new());
+        for path in paths {
+            match read(&path) {
+                Ok(profile) => profiles.push(profile),
+                Err(cause) => faults.push(format!("{}: {cause}", path.display())),
+            }
+        }
+        (profiles, faults)
+    }
+
+    /// Every profile that these tools match, as one. Where two have the same part, the user's
+    /// comes first. With no match it is empty.
+    pub fn choose(own: &[Profile], tools: &BTreeMap<String, Tool>) -> Profile {
+        let matching = own.iter().chain(BUILT_IN.iter()).filter(|profile| profile.matches(tools));
+        matching.cloned().reduce(Profile::before).unwrap_or_default()
+    }
+
+    fn matches(&self, tools: &BTreeMap<String, Tool>) -> bool {
+        self.requires.0.iter().all(|(name, arguments)| {
+            tools.get(name).is_some_and(|tool| arguments.iter().all(|name| tool.takes(name)))
+        })
+    }
+
+    fn before(self, other: Profile) -> Profile {
+        Profile {
+            name: format!("{}, {}", self.name, other.name),
+            notice_field: self.notice_field.or(other.notice_field),
+            has_keys: self.has_keys || other.has_keys,
+            ignored_on_retry: [self.ignored_on_retry, other.ignored_on_retry].concat(),
+            process: self.process.or(other.process),
+            files: self.files.or(other.files),
+            ..self
+        }
+    }
+
+    /// Whether the tool starts, polls, feeds or interrupts processes.
+    pub fn drives_processes(&self, tool: &str) -> bool {
+        self.process.as_ref().is_some_and(|process| process.names(tool))
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "u32")]
+struct Format;
+
+impl TryFrom<u32> for Format {
+    type Error = String;
+
+    fn try_from(format: u32) -> Result<Format, String> {
+        let unknown = || format!("this lanewatch reads profiles of format {FORMAT}, not {format}");
+        (format == FORMAT).then_some(Format).ok_or_else(unknown)
+    }
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(try_from = "BTreeMap<String, Vec<String>>")]
+struct Requirements(BTreeMap<String, Vec<String>>);
+
+impl TryFrom<BTreeMap<String, Vec<String>>> for Requirements {
+    type Error = &'static str;
+
+    fn try_from(tools: BTreeMap<String, Vec<String>>) -> Result<Requirements, Self::Error> {
+        match tools.is_empty() {
+            true => Err("[match] must name a tool, or the profile would apply to every server"),
+            false => Ok(Requirements(tools)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "String")]
+struct Pattern(Regex);
+
+impl Pattern {
+    fn has_group(&self, name: &str) -> bool {
+        self.0.capture_names().any(|group| group == Some(name))
+    }
+}
+
+impl TryFrom<String> for Pattern {
+    type Error = String;
+
+    fn try_from(pattern: String) -> Result<Pattern, String> {
+        Regex::new(&pattern).map(Pattern).map_err(|error| format!("bad pattern: {error}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    pub fn built_in(name: &str) -> &'static Profile {
+        BUILT_IN.iter().find(|profile| profile.name == name).unwrap()
+    }
+
+    fn example() -> &'static str {
+        let manual = include_str!("../../../docs/profiles.md");
+        manual.split("```toml\n").nth(1).unwrap().split("```").next().unwrap()
+    }
+
+    #[test]
+    fn the_manuals_example_loads_also_as_saved_on_windows() {
+        assert!(Profile::parse(example()).unwrap().drives_processes("run"));
+        assert!(Profile::parse(&format!("\u{feff}{}", example().replace('\n', "\r\n"))).is_ok());
+    }
+
+    #[test]
+    fn a_mistake_is_reported_with_its_line() {
+        for (right, wrong, at, cause) in [
+            ("format = 1", "format = 2", "format", "format 1, not 2"),
+            ("survives_cancel", "survive_cancel", "survive_", "unknown field"),
+            ("(?<code>", "((?<code>", "((?<code>", "bad pattern"),
+            ("(?<handle>", "(?<id>", "[process.result]", "(?<handle>"),
+        ] {
+            let source = example().replace(right, wrong);
+            let line = source.lines().position(|line| line.contains(at)).unwrap() + 1;
+            let error = Profile::parse(&source).unwrap_err().to_string();
+            assert!(
+                error.starts_with(&format!("line {line}:")) && error.contains(cause),
+                "{error}"
+            );
+        }
+    }
+}

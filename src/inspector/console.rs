@@ -1,0 +1,112 @@
+//! The console on a process: its output so far and to come, and a line to type into it.
+
+use std::collections::VecDeque;
+
+use tui_textarea::TextArea;
+
+use super::operations::OpRow;
+use super::overlay::text_area;
+use super::scroller::Motion;
+use crate::report::output::Follower;
+use crate::rules::CONSOLE_LEASE;
+use crate::state::Survey;
+use crate::sys::clock::Time;
+
+/// The scrollback. All of the output is in the lane.
+const MOST_LINES: usize = 20_000;
+const MOST_BYTES: usize = 4 << 20;
+/// A longer line is broken, so that drawing one costs little.
+const LONGEST_LINE: usize = 4 << 10;
+
+pub struct Console {
+    pub start: OpRow,
+    /// As the process wrote them. The last is unfinished.
+    pub lines: VecDeque<String>,
+    bytes: usize,
+    /// How many lines lie below the screen. At zero it follows.
+    pub below: usize,
+    pub is_partial: bool,
+    pub input: TextArea<'static>,
+    /// Whether the last line is the person's own, so that output has to begin another.
+    ends_in_echo: bool,
+    follower: Follower,
+    renewal: Time,
+}
+
+impl Console {
+    pub fn new(start: OpRow) -> Console {
+        Console {
+            start,
+            lines: VecDeque::from([String::new()]),
+            bytes: 0,
+            below: 0,
+            is_partial: false,
+            input: text_area(""),
+            ends_in_echo: false,
+            follower: Follower::default(),
+            renewal: Time(0),
+        }
+    }
+
+    pub fn refresh(&mut self, survey: &Survey) {
+        let (server, op) = self.start.get(survey);
+        let Some(process) = server.state.processes.get(op.number) else { return };
+        let (text, has_skipped) = self.follower.read(server, process, MOST_BYTES);
+        if has_skipped {
+            (self.lines, self.bytes, self.is_partial) = ([String::new()].into(), 0, true);
+        }
+        if !text.is_empty() && std::mem::take(&mut self.ends_in_echo) && !text.starts_with('\n') {
+            self.append("\n");
+        }
+        self.append(&text);
+    }
+
+    /// Whether it is time to tell the keeper again that this console is open.
+    pub fn renews_lease(&mut self, now: Time) -> bool {
+        let is_due = now >= self.renewal;
+        if is_due {
+            self.renewal = now + CONSOLE_LEASE / 3;
+        }
+        is_due
+    }
+
+    fn append(&mut self, text: &str) {
+        let before = self.lines.len();
+        for (index, mut piece) in text.split('\n').enumerate() {
+            let mut line =
+                if index == 0 { self.lines.pop_back().unwrap_or_default() } else { String::new() };
+            self.bytes += piece.len();
+            while line.len() + piece.len() > LONGEST_LINE {
+                let (head, tail) =
+                    piece.split_at(piece.floor_char_boundary(LONGEST_LINE - line.len()));
+                self.lines.push_back(std::mem::take(&mut line) + head);
+                piece = tail;
+            }
+            self.lines.push_back(line + piece);
+        }
+        if self.below > 0 {
+            self.below += self.lines.len() - before;
+        }
+        while self.lines.len() > MOST_LINES || self.bytes > MOST_BYTES {
+            self.bytes -= self.lines.pop_front().map_or(self.bytes, |line| line.len());
+            self.is_partial = true;
+        }
+        self.below = self.below.min(self.lines.len() - 1);
+    }
+
+    pub fn go(&mut self, motion: Motion, page: usize) {
+        let lowest = self.lines.len().saturating_sub(page);
+        self.below = lowest - motion.apply(lowest.saturating_sub(self.below), lowest + 1, page);
+    }
+
+    /// Takes what has been typed, and shows it: a process without a terminal echoes nothing.
+    pub fn take_input(&mut self) -> String {
+        let typed = self.input.lines().join("\n");
+        (self.input, self.below) = (text_area(""), 0);
+        let is_prompt = !self.ends_in_echo
+            && self.lines.back().is_some_and(|l| l.is_empty() || l.ends_with(' '));
+        self.append(&format!("{}\x1b[1m{typed}\x1b[22m", if is_prompt { "" } else { "\n" }));
+        self.ends_in_echo = true;
+        typed
+    }
+}

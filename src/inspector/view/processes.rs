@@ -1,0 +1,147 @@
+//! The list of processes, and the console on one.
+
+use ansi_to_tui::IntoText;
+use ratatui::Frame;
+use ratatui::layout::{Constraint, Layout, Margin, Rect};
+use ratatui::style::{Style, Stylize};
+use ratatui::text::{Line, Span};
+use ratatui::widgets::{Block, Borders};
+
+use super::grid::{Column, Grid, draw_clipped};
+use super::{cells, theme};
+use crate::inspector::app::App;
+use crate::inspector::console::Console;
+use crate::inspector::operations::OpRow;
+use crate::journal::Action;
+use crate::report::mask::MASK;
+use crate::report::output;
+use crate::text;
+
+const COLUMNS: &[Column] = &[
+    Column::new("id", 3, 10).drops(2),
+    Column::new("state", 8, 16),
+    Column::new("server", 6, 16).drops(3),
+    Column::new("handle", 6, 12).drops(4),
+    Column::stretch("command", 14),
+    Column::stretch("last output", 14).drops(1),
+    Column::new("age", 3, 4).right().drops(5),
+];
+
+const NONE_YET: [&str; 3] = [
+    "No tool has started a process yet.",
+    "",
+    "Long-running commands appear here for the servers that have a profile: DevSpace, Desktop \
+     Commander, and your own. If the agent loses a handle, you can re-attach from here.",
+];
+
+pub fn list(frame: &mut Frame<'_>, area: Rect, app: &App) {
+    let processes = &app.processes;
+    let block =
+        theme::panel(format!("Processes ({})", processes.rows.len()).bold(), Style::new().dim());
+    let inside = block.inner(area);
+    frame.render_widget(block, area);
+    if processes.rows.is_empty() {
+        return cells::teach(
+            frame,
+            inside,
+            [""].into_iter().chain(NONE_YET).map(Line::from).collect(),
+        );
+    }
+    let top = (processes.selected + 1).saturating_sub(app.list_page());
+    let rows =
+        processes.rows.iter().skip(top).take(app.list_page()).filter_map(|start| row(app, *start));
+    let selected = processes.selected.checked_sub(top);
+    Grid { columns: COLUMNS, rows: rows.collect(), selected, headed: true }.draw(frame, inside);
+}
+
+fn row(app: &App, start: OpRow) -> Option<Vec<Line<'static>>> {
+    let (server, op) = start.get(&app.survey);
+    let process = server.state.processes.get(op.number)?;
+    Some(vec![
+        server.id(op).to_string().dim().into(),
+        theme::process(process, app.now).into(),
+        cells::server(app, server),
+        cells::foreign(&process.handle).into(),
+        app.secrets.line(&process.command, 300).bold().into(),
+        output::last_line(server, process, app.secrets).dim().into(),
+        text::age(app.now.since(process.began)).dim().into(),
+    ])
+}
+
+pub fn console(frame: &mut Frame<'_>, area: Rect, app: &App, console: &Console) {
+    let (server, op) = console.start.get(&app.survey);
+    let Some(process) = server.state.processes.get(op.number) else { return };
+    let title = Line::from_iter([
+        format!("{}  ", server.id(op)).bold(),
+        theme::process(process, app.now),
+        format!("  {}  ", app.secrets.line(&process.command, usize::from(area.width) / 2)).bold(),
+        cells::foreign(&format!("handle {} on {}", process.handle, server.name())).dim(),
+    ]);
+    let block = theme::panel(title, Style::new().dim());
+    let [screen, prompt] =
+        Layout::vertical([Constraint::Fill(1), Constraint::Length(2)]).areas(block.inner(area));
+    frame.render_widget(block, area);
+
+    let screen = screen.inner(Margin::new(1, 0));
+    let mut rows = visible_rows(app, console, screen);
+    if process.bytes == 0 && console.lines.iter().all(String::is_empty) {
+        rows = vec!["No output yet.".dim().into()];
+    }
+    rows.iter().zip(screen.rows()).for_each(|(row, place)| frame.render_widget(row, place));
+
+    let position = match (console.below, console.is_partial) {
+        (0, false) => "following".dim(),
+        (0, true) => format!("following the end of {}", text::size(process.bytes)).dim(),
+        (below, _) => format!("↓ {} more", cells::number(below)).yellow(),
+    };
+    let rule = Block::new().borders(Borders::TOP).border_style(Style::new().dim());
+    frame.render_widget(rule.title(theme::caption(position).right_aligned()), prompt);
+    let line = Rect { y: prompt.y + 1, height: 1, ..prompt }.inner(Margin::new(1, 0));
+    match (process.fate(), app.obstacle(Action::Input)) {
+        (Some(fate), _) => {
+            draw_clipped(frame, line, &cells::foreign(&format!("It {fate}.")).bold().into())
+        }
+        (None, Some(obstacle)) => {
+            draw_clipped(frame, line, &format!("No input: {obstacle}.").dim().into())
+        }
+        (None, None) => {
+            frame.render_widget("›".fg(theme::ACCENT).bold(), line);
+            frame.render_widget(
+                &console.input,
+                Rect { x: line.x + 2, width: line.width - 2, ..line },
+            );
+        }
+    }
+}
+
+/// A page more is parsed than is shown, since a colour can begin on an earlier line.
+fn visible_rows(app: &App, console: &Console, area: Rect) -> Vec<Line<'static>> {
+    let (end, height) = (console.lines.len() - console.below, usize::from(area.height));
+    let drawable = |line: &String| {
+        // A secret is searched for without the colours, which could split it.
+        let plain = output::plain(line, app.secrets);
+        if plain.contains(MASK) { plain } else { output::coloured(line).replace('\t', "    ") }
+    };
+    let source: Vec<_> =
+        console.lines.range(end.saturating_sub(2 * height)..end).map(drawable).collect();
+    let lines = source.join("\n").into_text().unwrap_or_default().lines;
+    let mut rows: Vec<_> = lines.iter().flat_map(|line| wrap(line, area.width.into())).collect();
+    rows.split_off(rows.len().saturating_sub(height))
+}
+
+/// At the screen's edge, as a terminal does.
+fn wrap(line: &Line<'_>, width: usize) -> Vec<Line<'static>> {
+    let (mut rows, mut used) = (vec![Line::default()], 0);
+    for span in &line.spans {
+        for grapheme in cells::foreign(&span.content).styled_graphemes(span.style) {
+            let cell = Span::styled(grapheme.symbol.to_owned(), grapheme.style);
+            used += cell.width();
+            if used > width {
+                rows.push(Line::default());
+                used = cell.width();
+            }
+            rows.last_mut().into_iter().for_each(|row| row.push_span(cell.clone()));
+        }
+    }
+    rows
+}

@@ -1,0 +1,130 @@
+//! Going on with a client whose keeper was killed.
+//!
+//! With each batch of lines, a shim gets a [`Mark`] of how far its keeper had come. It shows the
+//! next keeper the requests that were open at the last mark, and sends again what it has sent
+//! since. Whatever the files know of those requests answers them; only the rest run.
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Engine, notices};
+use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber};
+use crate::state::{OpState, Operation};
+use crate::wire::lines::Line;
+use crate::wire::mcp::MethodKind;
+use crate::wire::{answer, json};
+
+/// What has changed for a client since the last mark.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Mark {
+    /// Every request that has been read from the client is this operation or an earlier one.
+    pub last_op: OpNumber,
+    pub opened: Vec<OpNumber>,
+    pub closed: Vec<OpNumber>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Resume {
+    pub client: ClientId,
+    pub last_op: OpNumber,
+    pub open: BTreeSet<OpNumber>,
+}
+
+impl Resume {
+    pub fn advance(&mut self, mark: &Mark) {
+        self.last_op = mark.last_op;
+        self.open.extend(&mark.opened);
+        mark.closed.iter().for_each(|op| _ = self.open.remove(op));
+    }
+}
+
+impl<M: Medium> Engine<M> {
+    pub fn can_resume(&self, resume: &Resume) -> bool {
+        self.state.clients.contains_key(&resume.client)
+            && !self.clients.contains_key(&resume.client)
+    }
+
+    pub fn take_mark(&mut self, id: ClientId) -> Option<Mark> {
+        let client = self.clients.get_mut(&id)?;
+        // Until the repeats have come, a third keeper would need to recognise them too.
+        let last_op =
+            if client.inherited.is_empty() { self.state.last_op } else { client.mark.last_op };
+        Some(Mark {
+            last_op,
+            ..std::mem::replace(&mut client.mark, Mark { last_op, ..Mark::default() })
+        })
+    }
+
+    pub(super) fn resume(&mut self, link: LinkId, resume: &Resume) -> Option<()> {
+        let id = resume.client;
+        let was_sent = |op: OpNumber| op <= resume.last_op && !resume.open.contains(&op);
+        let handshake = self.state.clients.get(&id)?.handshake;
+        let is_established = handshake.is_none_or(|(op, _)| was_sent(op));
+        let handshake = handshake.and_then(|(op, span)| self.recording.original(op, span));
+        let known = self.state.clients.get(&id)?;
+        let (agent, has_begun) = (known.agent.name.clone(), !known.caller.is_empty());
+        let own = self.link(link);
+        own.identity.agent = agent;
+        (own.handshake, own.has_worked) = (handshake, has_begun && is_established);
+
+        let unsettled =
+            |op: &&Operation| op.client == id && !op.history().by_operator && !was_sent(op.number);
+        let mut repeats = Vec::new();
+        let client = self.clients.get_mut(&id)?;
+        (client.has_session, client.mark.last_op) = (has_begun, resume.last_op);
+        for op in self.state.operations().iter().filter(unsettled) {
+            let whole = self.recording.original(op.number, op.request);
+            let request = whole.clone().or_else(|| self.recording.stored(op.number, op.request));
+            let request_id = request.as_ref().and_then(|request| json::find(request, &["id"]));
+            // A request that an earlier replacement began anew is known by its newest operation.
+            if let Some(older) =
+                request_id.and_then(|id| client.inherited.insert(id.into(), op.number))
+            {
+                client.mark.closed.push(older);
+            }
+            if resume.open.contains(&op.number) {
+                repeats.extend(whole.or(request));
+            }
+        }
+        repeats
+            .iter()
+            .for_each(|line| self.client_line(self.now, id, Line::Whole(line.as_bytes())));
+        Some(())
+    }
+
+    /// Whether the last keeper's operation settles a request that has come again. If not, it was
+    /// a read or was never sent, and the request begins anew.
+    pub(super) fn is_settled_by(&self, earlier: OpNumber) -> bool {
+        self.state.operation(earlier).is_some_and(|op| {
+            let is_cancelled = matches!(op.gave_up(), Some(GiveUp::Stopped | GiveUp::TimedOut));
+            let is_answered = op.response.is_some() && op.kind() != MethodKind::Housekeeping;
+            is_cancelled || is_answered || op.state == OpState::InDoubt
+        })
+    }
+
+    /// The operation has its waiter back.
+    pub(super) fn settle_inherited(&mut self, number: OpNumber) -> Option<()> {
+        let waiter = self.take_waiter(number)?;
+        self.remove_call(number);
+        let op = self.state.operation(number)?;
+        if matches!(op.gave_up(), Some(GiveUp::Stopped | GiveUp::TimedOut)) {
+            self.settle_waiter(number, waiter, None);
+            return Some(());
+        }
+        let line = match op.response.and_then(|span| self.recording.original(number, span)) {
+            Some(stored) => {
+                if let (OpState::Lost, Some(outcome), Some(response)) =
+                    (op.state, op.outcome, op.response)
+                {
+                    self.emit(Event::Delivered { op: number, outcome, response });
+                }
+                answer::readdressed(&stored, &waiter.id)
+            }
+            None => self.error_for(number, &waiter, &notices::in_doubt("lanewatch's keeper died")),
+        };
+        self.record_own_answer(number, &line);
+        self.settle_waiter(number, waiter, Some(line));
+        Some(())
+    }
+}

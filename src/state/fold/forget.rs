@@ -1,0 +1,59 @@
+//! What a keeper lets go of, and takes back when a person asks about it.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::State;
+use crate::journal::OpNumber;
+use crate::sys::clock::Time;
+
+impl State {
+    /// Drops what no rule will ask for again, so that a keeper's memory and its checkpoint do
+    /// not grow with history. `wanted` names operations to keep all the same.
+    pub fn forget_settled(&mut self, now: Time, mut wanted: BTreeSet<OpNumber>) {
+        let originals = wanted.iter().filter_map(|&op| self.operation(op)?.history().original);
+        wanted.extend(originals.collect::<Vec<_>>());
+        let window = self.longest_retry_window;
+        self.processes.forget_settled();
+        wanted.extend(self.processes.running().map(|process| process.number));
+        let oldest_keyed = self.keys.forget_oldest();
+        self.operations.retain(|op| {
+            let is_keyed = op.history().key.is_some() && op.number >= oldest_keyed;
+            op.state.is_open()
+                || (op.invites_retry() || is_keyed) && now.since(op.last_news()) <= window
+                || wanted.contains(&op.number)
+        });
+        let ops = &self.operations;
+        self.inviting_retry
+            .retain(|number| ops.binary_search_by_key(number, |op| op.number).is_ok());
+        self.awaiting_hand_back.retain(|number| self.inviting_retry.contains(number));
+        let warned = ops.iter().flat_map(|op| &op.history().warnings).map(|warning| warning.client);
+        let clients: BTreeSet<_> = ops.iter().map(|op| op.client).chain(warned).collect();
+        self.clients.retain(|id, client| client.detached.is_none() || clients.contains(id));
+        let links: BTreeSet<_> = self.clients.values().map(|client| client.link).collect();
+        self.links.retain(|id, link| link.process.is_some() || links.contains(id));
+        let callers: BTreeSet<_> = self.clients.values().map(|client| &client.caller).collect();
+        self.last_side_effect_by.retain(|caller, _| callers.contains(caller));
+        self.subjects.retain(|subject| Arc::strong_count(subject) > 1);
+    }
+
+    /// Takes a forgotten operation back from a fold of the whole journal.
+    pub fn recall(&mut self, number: OpNumber, whole: &State) {
+        let (Some(op), Err(place)) = (
+            whole.operation(number),
+            self.operations.binary_search_by_key(&number, |op| op.number),
+        ) else {
+            return;
+        };
+        self.operations.insert(place, op.clone());
+        if let Some(client) = whole.client_of(op) {
+            self.clients.entry(op.client).or_insert_with(|| client.clone());
+        }
+        if let Some(process) =
+            whole.processes.get(number).filter(|_| self.processes.get(number).is_none())
+        {
+            self.processes.insert(process.clone());
+        }
+        self.index(number);
+    }
+}

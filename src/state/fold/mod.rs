@@ -1,0 +1,204 @@
+//! One server's state, and how each event changes it.
+
+mod forget;
+mod operations;
+mod processes;
+mod server;
+
+use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::keys::Keys;
+use super::operation::Subject;
+use super::process::Processes;
+use super::{Client, Definition, Link, Operation, TimelineEntry};
+use crate::journal::{ClientId, Entry, Event, LinkId, LinkState, OpNumber};
+use crate::sys::clock::Time;
+use crate::wire::mcp::{Peer, Tool};
+
+/// A shorter wait for the server is not worth telling.
+const NOTABLE_WAIT: Duration = Duration::from_millis(10);
+/// An agent can retry one call without end; its story stops growing here.
+const MOST_STEPS: usize = 100;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct State {
+    pub definition: Definition,
+    /// The pid of a keeper that has started and has not said that it stopped.
+    pub keeper: Option<u32>,
+    pub server: Option<Peer>,
+    pub capabilities: Vec<String>,
+    pub tools: Option<Vec<Tool>>,
+    /// The names of the profiles that the tools match.
+    pub profile: String,
+    pub profile_faults: Vec<String>,
+    /// The ids and paths of the folders that the server has opened, newest first.
+    pub roots: VecDeque<(String, String)>,
+    pub processes: Processes,
+    pub keys: Keys,
+    pub clients: BTreeMap<ClientId, Client>,
+    pub links: BTreeMap<LinkId, Link>,
+    pub timeline: VecDeque<TimelineEntry>,
+    /// Lines that the keeper could not write.
+    pub dropped_lines: u64,
+    pub last_event: Time,
+    pub last_op: OpNumber,
+    pub last_client: ClientId,
+    pub last_link: LinkId,
+    /// The end of the last lane record that the journal points to.
+    pub lane_seen: u64,
+
+    /// In the order of their numbers.
+    operations: Vec<Operation>,
+    open: BTreeSet<OpNumber>,
+    inviting_retry: BTreeSet<OpNumber>,
+    awaiting_hand_back: BTreeSet<OpNumber>,
+    longest_retry_window: Duration,
+    /// The newest operation there was when a side effect last began or finished.
+    last_side_effect: OpNumber,
+    /// The newest side-effecting operation that each caller has sent.
+    last_side_effect_by: BTreeMap<String, OpNumber>,
+    #[serde(skip)]
+    subjects: HashSet<Arc<Subject>>,
+}
+
+impl State {
+    pub fn apply(&mut self, entry: &Entry) {
+        self.last_event = entry.at;
+        if entry.event.operations().next().is_none() {
+            return self.apply_to_server(entry.at, &entry.event);
+        }
+        self.apply_to_operations(entry.at, &entry.event);
+        let routine = match entry.event {
+            Event::Began { .. } | Event::Keyed { .. } | Event::Used { .. } => true,
+            Event::Progress { .. } | Event::Output { .. } | Event::Delivered { .. } => true,
+            Event::Sent { op, .. } => {
+                self.operation(op).is_some_and(|op| entry.at.since(op.began) < NOTABLE_WAIT)
+            }
+            _ => false,
+        };
+        for number in entry.event.operations() {
+            if let Some(op) = self.operation_mut(number)
+                && !routine
+                && op.history().steps.len() < MOST_STEPS
+            {
+                op.history_mut().steps.push(entry.clone());
+            }
+            self.index(number);
+        }
+    }
+
+    fn index(&mut self, number: OpNumber) {
+        let Some(op) = self.position(number).map(|place| &self.operations[place]) else { return };
+        if let Some((key, client)) = op.history().key.as_ref().zip(self.clients.get(&op.client)) {
+            let conversation = op.subject.conversation.as_deref();
+            match op.binds_key() {
+                true => self.keys.bind(&client.caller, key, number, conversation),
+                false => self.keys.release(&client.caller, key, number),
+            }
+        }
+        let (open, inviting) = (op.state.is_open(), op.invites_retry());
+        let history = op.history();
+        let awaiting =
+            history.replay_asked.is_some() || inviting && history.process == Some(number);
+        for (set, belongs) in [
+            (&mut self.open, open),
+            (&mut self.inviting_retry, inviting),
+            (&mut self.awaiting_hand_back, awaiting),
+        ] {
+            _ = if belongs { set.insert(number) } else { set.remove(&number) };
+        }
+    }
+
+    pub fn position(&self, number: OpNumber) -> Option<usize> {
+        // Numbers seldom have gaps among recent operations, so counting back usually finds it.
+        let behind = self.operations.last()?.number.0.checked_sub(number.0)?;
+        let guess = (self.operations.len() - 1).saturating_sub(behind as usize);
+        if self.operations[guess].number == number {
+            return Some(guess);
+        }
+        self.operations.binary_search_by_key(&number, |op| op.number).ok()
+    }
+
+    pub fn operation(&self, number: OpNumber) -> Option<&Operation> {
+        Some(&self.operations[self.position(number)?])
+    }
+
+    fn operation_mut(&mut self, number: OpNumber) -> Option<&mut Operation> {
+        let position = self.position(number)?;
+        Some(&mut self.operations[position])
+    }
+
+    pub fn operations(&self) -> &[Operation] {
+        &self.operations
+    }
+
+    /// Queued or in flight, oldest first.
+    pub fn open(&self) -> impl Iterator<Item = &Operation> {
+        self.open.iter().filter_map(|&number| self.operation(number))
+    }
+
+    /// Those that [`Operation::invites_retry`], newest first.
+    pub fn inviting_retry(&self) -> impl Iterator<Item = &Operation> {
+        self.inviting_retry.iter().rev().filter_map(|&number| self.operation(number))
+    }
+
+    /// Receipts that a person has asked to hand over, and lost starts of processes. Oldest first.
+    pub fn awaiting_hand_back(&self) -> impl Iterator<Item = &Operation> {
+        self.awaiting_hand_back.iter().filter_map(|&number| self.operation(number))
+    }
+
+    pub fn client_of(&self, op: &Operation) -> Option<&Client> {
+        self.clients.get(&op.client)
+    }
+
+    /// Whether anything side-effecting has begun or finished since `read` began.
+    pub fn has_changed_since(&self, read: &Operation) -> bool {
+        self.last_side_effect >= read.number
+    }
+
+    /// Whether the operation's caller has sent a later side-effecting call.
+    pub fn is_overtaken(&self, op: &Operation) -> bool {
+        let last =
+            self.client_of(op).and_then(|client| self.last_side_effect_by.get(&client.caller));
+        last.is_some_and(|last| *last > op.number)
+    }
+
+    /// Whether the server process that the link had `then` still runs.
+    pub fn has_run_since(&self, link: LinkId, then: Time) -> bool {
+        self.links.get(&link).is_some_and(|link| link.process.is_some() && link.spawned <= then)
+    }
+
+    /// An orphan needs the person whatever became of the call that started it.
+    pub fn needs_person(&self, op: &Operation) -> bool {
+        let is_orphan = self.processes.get(op.number).is_some_and(|process| process.is_orphan());
+        op.needs_person() || is_orphan && !op.history().attended
+    }
+
+    /// The events for the processes that end with a link's server process.
+    pub fn losing_processes(&self, link: LinkId) -> Vec<Event> {
+        let running = self.processes.running().filter(|process| process.link == link);
+        let reason = || "its server process ended".to_owned();
+        running.map(|process| Event::Gone { process: process.number, reason: reason() }).collect()
+    }
+
+    /// The events that close whatever a dead keeper left open.
+    pub fn after_keeper_death(&self) -> Vec<Event> {
+        let reason = || "the keeper died".to_owned();
+        let operations = self.open().map(|op| op.cut_off(reason()));
+        let attached = self.clients.iter().filter(|(_, client)| client.detached.is_none());
+        let clients = attached.map(|(&client, _)| Event::Detached { client });
+        let live = self.links.iter().filter(|(_, link)| {
+            link.process.is_some() || !matches!(link.state, LinkState::Stopped | LinkState::Failed)
+        });
+        let links = live.flat_map(|(&link, _)| {
+            let exited = Event::Exited { link, exit: None, stderr: Vec::new() };
+            let stopped = Event::Link { link, state: LinkState::Stopped, reason: Some(reason()) };
+            [exited, stopped].into_iter().chain(self.losing_processes(link))
+        });
+        operations.chain(clients).chain(links).collect()
+    }
+}

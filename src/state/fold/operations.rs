@@ -1,0 +1,229 @@
+//! How events change operations.
+
+use std::sync::Arc;
+
+use super::State;
+use crate::journal::{Action, Event, OpNumber, Span, WarnReason};
+use crate::state::operation::{Subject, Warning};
+use crate::state::{OpState, Operation, Progress};
+use crate::sys::clock::Time;
+use crate::wire::mcp::{self, Outcome};
+
+impl State {
+    /// An event about an operation that is not here changes nothing: the keeper forgets settled
+    /// ones, and a torn line can take a beginning with it.
+    pub(super) fn apply_to_operations(&mut self, at: Time, event: &Event) -> Option<()> {
+        match *event {
+            Event::Began { op, client, side_effects, queued, by_operator, request, .. } => {
+                if self.operations.last().is_some_and(|newest| newest.number >= op) {
+                    return None;
+                }
+                let subject = self.subject(event)?;
+                if subject.method == mcp::INITIALIZE {
+                    self.clients.entry(client).and_modify(|c| c.handshake = Some((op, request)));
+                }
+                self.last_op = self.last_op.max(op);
+                self.lane_seen = self.lane_seen.max(request.end());
+                self.operations.push(Operation {
+                    number: op,
+                    client,
+                    link: self.clients.get(&client).map(|client| client.link).unwrap_or_default(),
+                    subject,
+                    side_effects,
+                    state: OpState::Queued,
+                    outcome: None,
+                    began: at,
+                    ended: at,
+                    request,
+                    response: None,
+                    history: None,
+                });
+                if by_operator {
+                    self.operation_mut(op)?.history_mut().by_operator = true;
+                }
+                if !queued {
+                    self.send(op, side_effects);
+                }
+            }
+            Event::Sent { op, side_effects } => self.send(op, side_effects)?,
+            Event::Keyed { op, ref key } => {
+                self.operation_mut(op)?.history_mut().key = Some(key.as_str().into());
+            }
+            Event::Progress { op, done, total, ref message } => {
+                let progress = Progress { done, total, message: message.clone() };
+                self.operation_mut(op)?.history_mut().progress = Some(progress);
+            }
+            Event::GaveUp { op: number, how, .. } => {
+                let op = self.operation_mut(number)?;
+                op.history_mut().gave_up = Some((at, how));
+                match op.state {
+                    OpState::Delivered if op.response.is_some() => op.state = OpState::Lost,
+                    OpState::Replayed | OpState::Refused => {}
+                    _ => return None,
+                }
+                self.take_back_answer(number)?;
+            }
+            Event::Delivered { op, outcome, response } => {
+                self.answer(at, op, OpState::Delivered, outcome, response)?;
+            }
+            Event::Lost { op, outcome, response } => {
+                self.answer(at, op, OpState::Lost, outcome, response)?;
+            }
+            Event::Failed { op, .. } => {
+                self.close(at, op, OpState::Delivered)?.outcome = Some(Outcome::Error);
+            }
+            Event::Cancelled { op, .. } => _ = self.close(at, op, OpState::Cancelled),
+            Event::InDoubt { op, .. } => _ = self.close(at, op, OpState::InDoubt),
+            Event::Refused { op, .. } => _ = self.close(at, op, OpState::Refused),
+            Event::Joined { op, original } => {
+                let retry = self.operation_mut(op)?;
+                (retry.state, retry.history_mut().original) = (OpState::InFlight, Some(original));
+            }
+            Event::Replayed { op, original, response } => {
+                let outcome = self.operation(original).and_then(|original| original.outcome);
+                let retry = self.close(at, op, OpState::Replayed)?;
+                (retry.outcome, retry.response) = (outcome, Some(response));
+                retry.history_mut().original = Some(original);
+                if retry.gave_up().is_none() {
+                    self.hand_over(original);
+                    self.tell_of_process(at, op, original, true);
+                }
+            }
+            Event::Warned { op, ref originals, reason, response } => {
+                let retry = self.close(at, op, OpState::Refused)?;
+                retry.response = Some(response);
+                retry.history_mut().original = originals.first().copied();
+                originals.iter().for_each(|&original| _ = self.warn(op, original, reason));
+            }
+            Event::Observed { op, original, .. } => {
+                // The retry has run, so from here on it is as if its caller had been warned.
+                self.warn(op, original, WarnReason::InDoubt)?;
+                self.operation_mut(original)?.history_mut().attended = true;
+            }
+            Event::Noticed { op, original } => {
+                self.hand_over(original);
+                // A hand-back gives the handle, and leaves the output to the next poll.
+                self.tell_of_process(at, op, original, self.processes.get(original).is_none());
+            }
+            Event::Repeated { op, original, by_operator: true } => {
+                let history = self.operation_mut(op)?.history_mut();
+                (history.by_operator, history.rerun_of) = (true, Some(original));
+                self.operation_mut(original)?.history_mut().replay_asked = None;
+            }
+            Event::Repeated { original, .. } => {
+                self.operation_mut(original)?.history_mut().attended = true;
+            }
+            Event::Operator { action, op } => {
+                let history = self.operation_mut(op?)?.history_mut();
+                match action {
+                    Action::Replay | Action::HandBack => history.replay_asked = Some(at),
+                    Action::Dismiss => (history.attended, history.replay_asked) = (true, None),
+                    Action::Cancel => history.attended = true,
+                    _ => {}
+                }
+            }
+            _ => self.apply_to_processes(at, event)?,
+        }
+        Some(())
+    }
+
+    fn subject(&mut self, began: &Event) -> Option<Arc<Subject>> {
+        let Event::Began { method, tool, conversation, .. } = began else { return None };
+        let same = |known: &&Arc<Subject>| {
+            (&known.method, &known.tool, &known.conversation) == (method, tool, conversation)
+        };
+        if let Some(previous) = self.operations.last().map(|op| &op.subject).filter(same) {
+            return Some(previous.clone());
+        }
+        let (method, tool, conversation) = (method.clone(), tool.clone(), conversation.clone());
+        let subject = Subject { method, tool, conversation };
+        Some(self.subjects.get(&subject).cloned().unwrap_or_else(|| {
+            let subject = Arc::new(subject);
+            self.subjects.insert(subject.clone());
+            subject
+        }))
+    }
+
+    fn send(&mut self, number: OpNumber, side_effects: bool) -> Option<()> {
+        let op = self.operation_mut(number)?;
+        (op.state, op.side_effects) = (OpState::InFlight, side_effects);
+        if side_effects {
+            let client = op.client;
+            self.last_side_effect = self.last_op;
+            let caller = &self.clients.get(&client)?.caller;
+            match self.last_side_effect_by.get_mut(caller) {
+                Some(last) => *last = number.max(*last),
+                None => _ = self.last_side_effect_by.insert(caller.clone(), number),
+            }
+        }
+        Some(())
+    }
+
+    fn close(&mut self, at: Time, number: OpNumber, state: OpState) -> Option<&mut Operation> {
+        let op = self.operation_mut(number)?;
+        (op.state, op.ended) = (state, at);
+        Some(op)
+    }
+
+    fn answer(
+        &mut self,
+        at: Time,
+        number: OpNumber,
+        state: OpState,
+        outcome: Outcome,
+        response: Span,
+    ) -> Option<()> {
+        self.lane_seen = self.lane_seen.max(response.end());
+        let op = self.close(at, number, state)?;
+        (op.outcome, op.response) = (Some(outcome), Some(response));
+        let settled = op.history().rerun_of.filter(|_| outcome == Outcome::Ok);
+        if op.side_effects {
+            self.last_side_effect = self.last_op;
+        }
+        if let Some(original) = settled.and_then(|original| self.operation_mut(original)) {
+            original.history_mut().attended = true;
+        }
+        Some(())
+    }
+
+    fn warn(&mut self, retry: OpNumber, original: OpNumber, reason: WarnReason) -> Option<()> {
+        let op = self.operation(retry)?;
+        let (client, conversation) = (op.client, op.subject.conversation.clone());
+        let original = self.operation_mut(original)?;
+        // This warning quotes the result, so the agent has heard what happened.
+        let told = reason == WarnReason::Overtaken && original.state == OpState::Lost;
+        original.history_mut().attended |= told;
+        original.history_mut().warnings.push(Warning { retry, client, conversation, reason });
+        Some(())
+    }
+
+    pub(super) fn hand_over(&mut self, original: OpNumber) -> Option<()> {
+        let original = self.operation_mut(original)?;
+        original.history_mut().replay_asked = None;
+        if matches!(original.state, OpState::Lost | OpState::Delivered) {
+            original.state = OpState::Recovered;
+        }
+        Some(())
+    }
+
+    /// A replay, a notice or a warning that did not arrive has told the agent nothing.
+    fn take_back_answer(&mut self, carrier: OpNumber) -> Option<()> {
+        self.processes.take_back(carrier);
+        for step in self.operation(carrier)?.history().steps.clone() {
+            let mut numbers = step.event.operations();
+            if numbers.next() != Some(carrier) {
+                continue;
+            }
+            let handed_over = matches!(step.event, Event::Replayed { .. } | Event::Noticed { .. });
+            for number in numbers {
+                let Some(original) = self.operation_mut(number) else { continue };
+                original.history_mut().warnings.retain(|warning| warning.retry != carrier);
+                if handed_over && original.state == OpState::Recovered {
+                    original.state = OpState::Lost;
+                }
+                self.index(number);
+            }
+        }
+        Some(())
+    }
+}

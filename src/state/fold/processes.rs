@@ -1,0 +1,101 @@
+//! How events change processes.
+
+use super::State;
+use crate::config::profile::Use;
+use crate::journal::{Event, OpNumber};
+use crate::state::process::Finish;
+use crate::state::{Chunk, OpState, Process};
+use crate::sys::clock::Time;
+
+impl State {
+    pub(super) fn apply_to_processes(&mut self, at: Time, event: &Event) -> Option<()> {
+        match *event {
+            Event::Process { op, ref handle, ref command } => {
+                self.operation_mut(op)?.history_mut().process = Some(op);
+                let start = self.operation(op)?;
+                self.processes.insert(Process {
+                    number: op,
+                    link: start.link,
+                    caller: self.client_of(start)?.caller.clone(),
+                    handle: handle.clone(),
+                    command: command.clone(),
+                    began: start.began,
+                    told: self.telling(Some(op)).map(|op| (op, at)),
+                    ..Process::default()
+                });
+            }
+            Event::Used { op, process, to } => {
+                let history = self.operation_mut(op)?.history_mut();
+                (history.process, history.is_poll) = (Some(process), to == Use::Poll);
+                let by_operator = history.by_operator;
+                let used = self.processes.get_mut(process)?;
+                if by_operator {
+                    used.interventions += 1;
+                } else {
+                    // However the agent came by the handle, it has it.
+                    used.is_used = true;
+                    if used.told.is_none() {
+                        used.told = Some((op, at));
+                        self.hand_over(process);
+                        self.index(process);
+                    }
+                }
+            }
+            Event::Output { process, op, bytes, text } => {
+                let chunk = Chunk { text, bytes, source: op, told_by: self.telling(op) };
+                self.processes.get_mut(process)?.push(at, chunk);
+                self.lane_seen = self.lane_seen.max(text.end());
+            }
+            Event::Collected { op, process } => self.collect(op, process)?,
+            Event::Finished { process, op, ref exit, response } => {
+                let (report, told_by) = ((op.unwrap_or(process), response), self.telling(op));
+                let finish = Finish { at, exit: (**exit).clone(), report, told_by };
+                self.processes.end(process)?.finish = Some(finish);
+            }
+            Event::Gone { process, ref reason } => {
+                self.processes.end(process)?.gone = Some((at, reason.clone()));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn telling(&self, op: Option<OpNumber>) -> Option<OpNumber> {
+        op.filter(|&op| self.operation(op).is_some_and(|op| op.reached_agent()))
+    }
+
+    fn collect(&mut self, carrier: OpNumber, number: OpNumber) -> Option<()> {
+        let process = self.processes.get_mut(number)?;
+        let kept = process.output.iter().filter(|chunk| chunk.told_by.is_none());
+        let sources: Vec<_> = kept.filter_map(|chunk| chunk.source).collect();
+        process.tell(carrier, None);
+        for source in sources {
+            if let Some(poll) = self.operation_mut(source).filter(|op| op.history().is_poll)
+                && poll.state == OpState::Lost
+            {
+                poll.state = OpState::Recovered;
+            }
+        }
+        self.operation_mut(number)?.history_mut().attended = true;
+        Some(())
+    }
+
+    /// The original's receipt has gone to the agent in the answer to `carrier`.
+    pub(super) fn tell_of_process(
+        &mut self,
+        at: Time,
+        carrier: OpNumber,
+        original: OpNumber,
+        with_output: bool,
+    ) -> Option<()> {
+        let number = self.operation(original)?.history().process?;
+        let process = self.processes.get_mut(number)?;
+        if number == original {
+            process.told.get_or_insert((carrier, at));
+        }
+        if with_output {
+            process.tell(carrier, Some(original));
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,224 @@
+//! The processes that tools have started, and what the agent has been told of each.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use crate::config::profile::ProcessExit;
+use crate::journal::{LinkId, OpNumber, Span};
+use crate::sys::clock::Time;
+
+const UNCLAIMED_AFTER: Duration = Duration::from_mins(1);
+/// The pieces of one process's output that are indexed. Older ones are only in the lane.
+const MOST_CHUNKS: usize = 10_000;
+/// What a keeper remembers of ended processes, and of output that the agent has had.
+const ENDED_KEPT: usize = 1_000;
+const TOLD_CHUNKS_KEPT: usize = 256;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ProcessState {
+    Orphaned,
+    Unclaimed,
+    Attached,
+    Exited,
+    Gone,
+}
+
+impl ProcessState {
+    pub fn word(self) -> &'static str {
+        match self {
+            ProcessState::Orphaned => "orphaned",
+            ProcessState::Unclaimed => "unclaimed",
+            ProcessState::Attached => "attached",
+            ProcessState::Exited => "exited",
+            ProcessState::Gone => "gone",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Process {
+    /// That of the operation which started it.
+    pub number: OpNumber,
+    pub link: LinkId,
+    pub caller: String,
+    pub handle: String,
+    pub command: String,
+    pub began: Time,
+    /// The operation whose answer gave the agent the handle, and when.
+    pub told: Option<(OpNumber, Time)>,
+    pub is_used: bool,
+    /// How often a person has typed into it or interrupted it.
+    pub interventions: usize,
+    pub finish: Option<Finish>,
+    /// When and why its handle stopped meaning it.
+    pub gone: Option<(Time, String)>,
+    pub output: VecDeque<Chunk>,
+    /// How many chunks came before `output`.
+    pub chunks_before: usize,
+    /// The bytes of those that the agent never had.
+    pub untold_before: u64,
+    pub bytes: u64,
+    pub last_output: Option<Time>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Finish {
+    pub at: Time,
+    pub exit: ProcessExit,
+    /// The server's report of it, and the operation that this is recorded under.
+    pub report: (OpNumber, Span),
+    pub told_by: Option<OpNumber>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Chunk {
+    pub text: Span,
+    pub bytes: u32,
+    /// The operation whose answer held it, unless lanewatch's own poll did.
+    pub source: Option<OpNumber>,
+    /// The operation whose answer took it to the agent. Until there is one, it is kept.
+    pub told_by: Option<OpNumber>,
+}
+
+impl Process {
+    pub fn state(&self, now: Time) -> ProcessState {
+        match self.told {
+            _ if self.finish.is_some() => ProcessState::Exited,
+            _ if self.gone.is_some() => ProcessState::Gone,
+            None => ProcessState::Orphaned,
+            Some((_, at)) if !self.is_used && now.since(at) >= UNCLAIMED_AFTER => {
+                ProcessState::Unclaimed
+            }
+            Some(_) => ProcessState::Attached,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.finish.is_none() && self.gone.is_none()
+    }
+
+    pub fn is_orphan(&self) -> bool {
+        self.is_running() && self.told.is_none()
+    }
+
+    pub fn ended(&self) -> Option<Time> {
+        self.finish.as_ref().map(|finish| finish.at).or(self.gone.as_ref().map(|(at, _)| *at))
+    }
+
+    /// How it ended, to follow "it".
+    pub fn fate(&self) -> Option<String> {
+        let gone = || Some(format!("is gone: {}", self.gone.as_ref()?.1));
+        self.finish.as_ref().map(|finish| finish.exit.to_string()).or_else(gone)
+    }
+
+    pub fn has_kept_output(&self) -> bool {
+        self.output.iter().any(|chunk| chunk.told_by.is_none())
+    }
+
+    /// Whether there is anything about it that the agent has not been told.
+    pub fn is_owed(&self) -> bool {
+        self.told.is_none() || self.has_kept_output() || self.untold_finish().is_some()
+    }
+
+    pub fn untold_finish(&self) -> Option<&Finish> {
+        self.finish.as_ref().filter(|finish| finish.told_by.is_none())
+    }
+
+    pub(super) fn push(&mut self, at: Time, chunk: Chunk) {
+        if self.output.len() == MOST_CHUNKS {
+            self.drop_oldest_chunk();
+        }
+        self.output.push_back(chunk);
+        (self.bytes, self.last_output) = (self.bytes + u64::from(chunk.bytes), Some(at));
+    }
+
+    fn drop_oldest_chunk(&mut self) {
+        let untold = self.output.pop_front().filter(|chunk| chunk.told_by.is_none());
+        self.untold_before += untold.map_or(0, |chunk| chunk.bytes.into());
+        self.chunks_before += 1;
+    }
+
+    /// The answer to `carrier` takes to the agent what `source` returned, or else all that is kept.
+    pub(super) fn tell(&mut self, carrier: OpNumber, source: Option<OpNumber>) {
+        for chunk in self.output.iter_mut().filter(|c| source.is_none() || c.source == source) {
+            chunk.told_by.get_or_insert(carrier);
+        }
+        let is_included = |finish: &&mut Finish| {
+            source.is_none_or(|source| source == finish.report.0 && source != self.number)
+        };
+        if let Some(finish) = self.finish.as_mut().filter(is_included) {
+            finish.told_by.get_or_insert(carrier);
+        }
+        if source.is_none() {
+            self.untold_before = 0;
+        }
+    }
+
+    /// The answer to `carrier` did not arrive after all.
+    fn take_back(&mut self, carrier: OpNumber) {
+        self.told.take_if(|(by, _)| *by == carrier && !self.is_used);
+        let chunks = self.output.iter_mut().map(|chunk| &mut chunk.told_by);
+        for told_by in chunks.chain(self.finish.as_mut().map(|finish| &mut finish.told_by)) {
+            told_by.take_if(|by| *by == carrier);
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Processes {
+    all: BTreeMap<OpNumber, Process>,
+    running: BTreeSet<OpNumber>,
+}
+
+impl Processes {
+    pub fn get(&self, number: OpNumber) -> Option<&Process> {
+        self.all.get(&number)
+    }
+
+    /// Oldest first.
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = &Process> {
+        self.all.values()
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Process> {
+        self.running.iter().filter_map(|number| self.all.get(number))
+    }
+
+    pub fn orphans(&self) -> impl Iterator<Item = &Process> {
+        self.running().filter(|process| process.is_orphan())
+    }
+
+    pub(super) fn insert(&mut self, process: Process) {
+        self.running.extend(process.is_running().then_some(process.number));
+        self.all.insert(process.number, process);
+    }
+
+    pub(super) fn get_mut(&mut self, number: OpNumber) -> Option<&mut Process> {
+        self.all.get_mut(&number)
+    }
+
+    /// For recording how it ended.
+    pub(super) fn end(&mut self, number: OpNumber) -> Option<&mut Process> {
+        self.running.remove(&number);
+        self.all.get_mut(&number)
+    }
+
+    pub(super) fn take_back(&mut self, carrier: OpNumber) {
+        self.all.values_mut().for_each(|process| process.take_back(carrier));
+    }
+
+    pub(super) fn forget_settled(&mut self) {
+        let mut surplus = (self.all.len() - self.running.len()).saturating_sub(ENDED_KEPT);
+        self.all.retain(|_, process| {
+            let told_kept = if process.is_running() { TOLD_CHUNKS_KEPT } else { 2 };
+            while process.output.len() > told_kept && process.output[0].told_by.is_some() {
+                process.drop_oldest_chunk();
+            }
+            let goes = surplus > 0 && !process.is_running();
+            surplus -= usize::from(goes);
+            !goes
+        });
+    }
+}
