@@ -25,7 +25,7 @@ struct Desk {
     agent: ClientId,
     db: Option<Sim>,
     effects: Vec<Effect>,
-    _home: tempfile::TempDir,
+    home: tempfile::TempDir,
 }
 
 impl Desk {
@@ -60,7 +60,7 @@ impl Desk {
 
         let survey = Survey::new(Home::locate(Some(home.path().into())).unwrap(), None);
         let app = App::new(survey, Size::new(width, height), files.now);
-        let mut desk = Desk { app, files, agent, db: Some(db), effects: Vec::new(), _home: home };
+        let mut desk = Desk { app, files, agent, db: Some(db), effects: Vec::new(), home };
         desk.refresh();
         desk
     }
@@ -269,5 +269,27 @@ fn the_manual_lists_every_key() {
         let keys: Vec<_> = binding.keys.iter().map(|key| format!("`{}`", key.label())).collect();
         let row = format!("| {} | {} | {} |", binding.scope.title(), keys.join(" "), binding.help);
         assert!(manual.contains(&row), "docs/inspector.md lacks this row:\n{row}");
+    }
+}
+
+#[test]
+fn an_orphan_needs_you_and_its_console_shows_only_text_and_sends_only_lines() {
+    let mut desk = Desk::new(80, 24);
+    let mut shell = Sim::in_home(desk.home.path(), "c", "shell").as_devspace();
+    shell.wait("50s");
+    let agent = shell.connect(&[]);
+    shell.orphan(agent);
+    let output = format!(
+        "\x1b[32mready\x1b[0m\x1b[2J\x1b]0;title\x07\n1%\r100%\n{TOKEN}\n{}",
+        "long ".repeat(20)
+    );
+    shell.print(&output, "Process running with session ID 1.");
+    desk.assert_shows("orphaned  c3");
+    insta::assert_snapshot!("processes", desk.press("3").screen());
+    insta::assert_snapshot!("console", desk.press("aq\nrx").screen());
+    assert_eq!(desk.orders(), [Order::Watch(shell.op(0)), Order::Input(shell.op(0), "q".into())]);
+    for (width, height) in [(40, 12), (400, 90)] {
+        desk.app.update(Message::Terminal(Event::Resize(width, height)));
+        desk.assert_shows("› rx");
     }
 }

@@ -1,10 +1,13 @@
 //! The rules on a virtual clock, between scripted clients and a model server.
 
 mod cancelling;
+mod keys;
 mod links;
 mod operator;
+mod processes;
 mod promises;
 mod relaying;
+mod resuming;
 mod retrying;
 mod sim;
 

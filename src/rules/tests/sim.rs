@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::journal::{ClientId, LinkId, Medium, OpNumber, Recording, secrets_in_variable};
-use crate::rules::{Arrival, Effect, Ending, Engine, Order};
+use crate::rules::{Arrival, Effect, Ending, Engine, Order, Resume};
 use crate::state::Definition;
 use crate::state::checkpoint::{self, LaneTail};
 use crate::sys::clock::Time;
@@ -75,6 +75,7 @@ pub struct Sim {
     /// Methods that the server never answers by itself.
     pub ignores: Vec<&'static str>,
     pub ignores_eof: bool,
+    pub tools: Vec<Value>,
     name: String,
     last_id: u64,
     _lock: File,
@@ -105,6 +106,7 @@ impl Sim {
             spawns: 0,
             ignores: Vec::new(),
             ignores_eof: false,
+            tools: vec![tool("read", true, &[]), tool("write", false, &[])],
             name: name.into(),
             last_id: 0,
             _home: None,
@@ -130,6 +132,10 @@ impl Sim {
 
     /// Each of `setup` is a setting, or in upper case a variable.
     pub fn attach(&mut self, setup: &[&str]) -> ClientId {
+        self.attach_resuming(setup, None)
+    }
+
+    pub fn attach_resuming(&mut self, setup: &[&str], resume: Option<Resume>) -> ClientId {
         let (variables, settings): (Vec<&str>, Vec<&str>) =
             setup.iter().partition(|item| item.starts_with(char::is_uppercase));
         let variables: Vec<_> =
@@ -146,7 +152,7 @@ impl Sim {
             environment: &environment,
             secrets: variables.iter().flat_map(|(k, v)| secrets_in_variable(k, v)).collect(),
             profiles: Default::default(),
-            resume: None,
+            resume,
         };
         let (client, _) = self.engine.client_attached(self.now, arrival);
         self.agents.insert(client, Agent::default());
@@ -196,7 +202,11 @@ impl Sim {
 
     /// The tools are `read`, which says that it only reads, and `write`.
     pub fn call(&mut self, client: ClientId, tool: &str, path: &str) -> u64 {
-        self.request(client, "tools/call", json!({"name": tool, "arguments": {"path": path}}))
+        self.call_with(client, tool, json!({"path": path}))
+    }
+
+    pub fn call_with(&mut self, client: ClientId, tool: &str, arguments: Value) -> u64 {
+        self.request(client, "tools/call", json!({"name": tool, "arguments": arguments}))
     }
 
     pub fn cancel(&mut self, client: ClientId, id: u64, reason: &str) {
@@ -332,12 +342,11 @@ impl Sim {
         let (Some(method), Some(id)) = (message["method"].as_str(), message.get("id")) else {
             return;
         };
-        let tool = |name, reads| json!({"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": reads}});
         let result = match method {
             _ if self.ignores.contains(&method) => return,
             "tools/call" => return self.running.push((link, message)),
             "subscriptions/listen" => return,
-            "tools/list" => json!({"tools": [tool("read", true), tool("write", false)]}),
+            "tools/list" => json!({"tools": self.tools}),
             "initialize" => json!({
                 "protocolVersion": "2025-11-25",
                 "capabilities": {"tools": {}},
@@ -401,6 +410,12 @@ impl Sim {
     pub fn link_state(&self) -> &'static str {
         self.engine.state().links.values().next_back().unwrap().state.word()
     }
+}
+
+pub fn tool(name: &str, reads: bool, arguments: &[&str]) -> Value {
+    let properties: BTreeMap<_, _> = arguments.iter().map(|name| (name, json!({}))).collect();
+    let schema = json!({"type": "object", "properties": properties});
+    json!({"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": reads}})
 }
 
 fn start_engine(folder: &ServerFolder, now: Time, full: &Rc<Cell<bool>>) -> Engine<Disk> {

@@ -1,0 +1,131 @@
+use std::fs;
+
+use serde_json::{Value, json};
+
+use super::Sim;
+use super::sim::tool;
+use crate::journal::ClientId;
+
+impl Sim {
+    fn keyed(&mut self, client: ClientId, key: &str, path: &str) -> u64 {
+        let params = json!({"name": "write", "arguments": {"path": path}, "idempotencyKey": key});
+        self.request(client, "tools/call", params)
+    }
+}
+
+#[test]
+fn a_key_joins_or_replays_however_often_and_across_keepers_until_the_window_ends() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.keyed(agent, "k", "a");
+    sim.keyed(agent, "k", "a");
+    sim.finish_with("error", json!({"code": 1, "message": "it failed"}));
+    (0..2).for_each(|_| sim.assert_told(agent, "it failed"));
+    sim.disconnect(agent);
+    sim.checkpoint();
+    sim.replace_keeper();
+
+    let agent = sim.connect(&[]);
+    sim.keyed(agent, "k", "a");
+    sim.assert_told(agent, "it failed");
+    sim.keyed(agent, "k", "b");
+    sim.assert_told(agent, "already used for a different call");
+    sim.wait("31m");
+    sim.engine.tick(sim.now);
+    sim.disconnect(agent);
+    sim.checkpoint();
+    let agent = sim.connect(&[]);
+    sim.keyed(agent, "k", "a");
+    sim.assert_told(agent, "too long ago");
+    assert_eq!(sim.runs(), 1);
+}
+
+#[test]
+fn a_key_in_doubt_is_warned_every_time_and_a_new_one_runs() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.keyed(agent, "k", "a");
+    sim.crash();
+    sim.next(agent);
+    for _ in 0..2 {
+        sim.keyed(agent, "k", "a");
+        sim.assert_told(agent, "with a new key");
+    }
+    sim.keyed(agent, "new", "a");
+    sim.wait("2s");
+    assert_eq!(sim.runs(), 2);
+}
+
+#[test]
+fn a_key_is_its_callers_own_and_neither_a_refusal_nor_a_question_binds_it() {
+    let mut sim = Sim::new();
+    let (agent, other) = (sim.connect(&[]), sim.connect(&["USER=other"]));
+    sim.disk_full.set(true);
+    sim.keyed(agent, "k", "a");
+    sim.disk_full.set(false);
+    sim.keyed(agent, "k", "a");
+    sim.finish_with("result", json!({"resultType": "input_required"}));
+    sim.keyed(agent, "k", "a");
+    sim.finish("mine");
+    sim.keyed(other, "k", "a");
+    assert_eq!((sim.runs(), sim.is_silent(other)), (3, true));
+}
+
+#[test]
+fn an_operation_id_is_plain_data_unless_it_is_asked_for() {
+    let mut sim = Sim::new();
+    sim.tools.push(tool("own", false, &["operationId"]));
+    let plain = sim.connect(&[]);
+    for _ in 0..2 {
+        sim.call_with(plain, "own", json!({"operationId": "listPets"}));
+    }
+    assert_eq!(sim.runs(), 2);
+
+    let agent = sim.connect(&["operation_ids=require"]);
+    sim.request(agent, "tools/list", json!({}));
+    let tools = sim.next(agent)["result"]["tools"].take();
+    let required = [0, 1, 2].map(|index| tools[index]["inputSchema"]["required"].clone());
+    assert_eq!(required, [Value::Null, json!(["operationId"]), Value::Null]);
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "needs the argument operationId");
+    for (name, sent) in [("write", json!({})), ("own", json!({"operationId": "own"}))] {
+        (0..2).for_each(|_| _ = sim.call_with(agent, name, json!({"operationId": name})));
+        assert_eq!(sim.last_received()["params"]["arguments"], sent);
+    }
+    assert_eq!(sim.runs(), 4);
+}
+
+#[test]
+fn of_two_writes_from_one_read_the_second_waits_and_is_then_stale() {
+    let (mut sim, project) = (Sim::new(), tempfile::tempdir().unwrap());
+    let tools = ["list_allowed_directories", "read_text_file", "write_file", "edit_file"];
+    sim.tools =
+        tools.map(|name| tool(name, !name.contains("it"), &["path", "content", "edits"])).into();
+    let (agent, file) = (sim.connect(&["operation_ids=ask"]), project.path().join("a.txt"));
+    fs::write(&file, "old").unwrap();
+    let read = sim.complete(agent, "read_text_file", file.to_str().unwrap()).to_string();
+    let hash = &read[read.find("sha256:").unwrap()..][..71];
+
+    for path in [&file, &project.path().join("./a.txt")] {
+        sim.call_with(agent, "write_file", json!({"path": path, "expectedBeforeHash": hash}));
+    }
+    assert_eq!(
+        (sim.running.len(), &sim.last_received()["params"]["arguments"]),
+        (1, &json!({"path": file}))
+    );
+    fs::write(&file, "new").unwrap();
+    sim.finish("written");
+    let written = sim.next_text(agent);
+    assert!(written.contains("sha256:") && !written.contains(hash));
+    sim.assert_told(agent, "has changed");
+
+    for (path, hash, fix) in [
+        (file.to_str().unwrap(), "missing", "has changed"),
+        ("a.txt", hash, "absolute"),
+        ("/a", "abc", "64 hex"),
+    ] {
+        sim.call_with(agent, "write_file", json!({"path": path, "expectedBeforeHash": hash}));
+        sim.assert_told(agent, fix);
+    }
+    assert_eq!(sim.runs(), 2);
+}

@@ -1,0 +1,45 @@
+use serde_json::json;
+
+use super::Sim;
+use crate::rules::Resume;
+
+#[test]
+fn every_request_gets_its_one_answer_from_the_next_keeper() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let mut resume = Resume { client: agent, ..Resume::default() };
+    let doubtful = sim.call(agent, "write", "doubtful");
+    let read = sim.call(agent, "read", "again");
+    let answered = sim.call(agent, "write", "answered");
+    resume.advance(&sim.engine.take_mark(agent).unwrap());
+    // From here on nothing reaches the shim, which will send these lines again.
+    sim.finish("its result");
+    let call = |id, path| json!({"id": id, "method": "tools/call", "params": {"name": "write", "arguments": {"path": path}}});
+    sim.send(agent, call(1, "unmarked"));
+
+    sim.replace_keeper();
+    sim.attach_resuming(&[], Some(resume.clone()));
+    // A third keeper must still know the line that has not come again yet.
+    let early: Vec<_> = sim.agent(agent).inbox.drain(..).collect();
+    resume.advance(&sim.engine.take_mark(agent).unwrap());
+    sim.replace_keeper();
+    sim.attach_resuming(&[], Some(resume));
+    sim.send(agent, call(1, "unmarked"));
+    sim.send(agent, call(2, "never seen"));
+    (0..2).for_each(|_| sim.finish("fresh"));
+
+    let answers: Vec<_> = early.into_iter().chain(sim.agent(agent).inbox.drain(..)).collect();
+    let expected = [
+        (doubtful, "may already"),
+        (answered, "its result"),
+        (1, "may already"),
+        (2, "fresh"),
+        (read, "fresh"),
+    ];
+    assert_eq!(answers.len(), expected.len(), "{answers:#?}");
+    for (answer, (id, words)) in answers.iter().zip(expected) {
+        assert!(answer["id"] == id && answer.to_string().contains(words), "{answer}");
+    }
+    let writes = sim.received.iter().filter(|(_, call)| call["params"]["name"] == "write");
+    assert_eq!((writes.count(), sim.count("initialize")), (4, 3));
+}
