@@ -117,6 +117,9 @@ impl<M: Medium> Engine<M> {
             Concern::Process(process, to) if succeeded => {
                 self.add_kept(link, op, process, to, &line)
             }
+            Concern::Process(process, _) if !self.links[&link].settings.observes() => {
+                self.add_missed_exit(op, process, &line)
+            }
             Concern::Read { ref hash } if succeeded => {
                 self.with_notice(op, &line, &notices::hashes(&[("this file", hash.clone())]))
             }

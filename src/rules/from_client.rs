@@ -101,6 +101,13 @@ impl<M: Medium> Engine<M> {
             return;
         }
         if !runs {
+            // From here on the key stands for the keyless call that it repeats.
+            if let (Decision::Join(op) | Decision::Replay { original: op, .. }, Some(key)) =
+                (&decision, &key)
+                && !self.is_keyed(*op)
+            {
+                self.emit(Event::Keyed { op: *op, key: key.clone() });
+            }
             return self.answer_retry(op, decision, key.is_some());
         }
         key.into_iter().for_each(|key| self.emit(Event::Keyed { op, key }));

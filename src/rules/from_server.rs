@@ -225,6 +225,10 @@ impl<M: Medium> Engine<M> {
         let is_response = member("jsonrpc").is_some() && member("method").is_none();
         let op = match member("id").filter(|_| is_response).and_then(|id| self.upstream(link, id)) {
             Some(Upstream::Call(op)) => Some(op),
+            Some(Upstream::Poll(process)) => {
+                self.poll_failed(link, process, &format!("its output is {fault}"));
+                None
+            }
             _ => None,
         };
         self.record_text(

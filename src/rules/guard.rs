@@ -18,6 +18,7 @@ use crate::wire::message::Response;
 pub const EXPECTED_HASH: &str = "expectedBeforeHash";
 const MISSING: &str = "missing";
 const MOST_FILES: usize = 1_000;
+const LONGEST_PATH: usize = 4_096;
 
 const HASH_SCHEMA: &str = r#"{"type":"string","description":"The hash that your last read or write of this file reported (sha256:...), or \"missing\" for a file that must not exist yet. The write is refused if the file has changed since. For several files, their hashes in order, with commas between."}"#;
 
@@ -100,6 +101,7 @@ impl<M: Medium> Engine<M> {
         let mut files = Vec::<(String, PathBuf)>::new();
         for path in paths {
             let place = match &root {
+                _ if path.len() > LONGEST_PATH => return Err("a path is too long"),
                 Some(root) => Some((self.files.resolve)(&root.join(&path)))
                     .filter(|place| place.starts_with(root))
                     .ok_or("a path leads out of the opened folder")?,
@@ -174,7 +176,7 @@ impl<M: Medium> Engine<M> {
                 tools.root.as_ref()?,
                 Object::at(response.line, &["result", "structuredContent"])?,
             );
-            let member = |name| result.string(name).filter(|text| text.len() <= 4096);
+            let member = |name| result.string(name).filter(|text| text.len() <= LONGEST_PATH);
             Some((
                 self.recording.scrub(member(&root.id)?),
                 self.recording.scrub(member(&root.path)?),

@@ -51,7 +51,7 @@ pub struct Link {
     pub keeps_orphans: bool,
     pub has_lost_folder: bool,
     /// Counts requests in both directions, across generations.
-    last_id: u64,
+    pub last_id: u64,
     pub upstream: BTreeMap<u64, Upstream>,
     /// The server's open requests: its own id for each of ours.
     pub questions: BTreeMap<u64, Box<str>>,

@@ -26,6 +26,7 @@ const LIVE_INTERVAL: Duration = Duration::from_millis(150);
 const TORRENT: usize = 8 << 10;
 /// How long a poll without an answer keeps the agent's own calls waiting.
 const POLL_PATIENCE: Duration = Duration::from_secs(5);
+const POLL_LIFETIME: Duration = Duration::from_mins(1);
 /// How long a console counts as open after its last sign of life.
 pub const CONSOLE_LEASE: Duration = Duration::from_secs(6);
 
@@ -73,8 +74,11 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn poll(&mut self, process: OpNumber) {
         let Some(link) = self.polling_link(process) else { return };
-        if self.watches.entry(process).or_default().poll.is_some() {
-            return;
+        if let Some(sent) = self.watches.entry(process).or_default().poll {
+            return match self.now.since(sent) < POLL_LIFETIME {
+                true => self.timers.set(Timer::Poll(process), sent + POLL_LIFETIME),
+                false => self.poll_failed(link, process, "the server did not answer it"),
+            };
         }
         let is_busy =
             self.links[&link].calls().iter().filter_map(|op| self.calls.get(op)).any(|call| {
@@ -115,6 +119,16 @@ impl<M: Medium> Engine<M> {
             Some(_) if bytes >= TORRENT => self.timers.set(Timer::Poll(process), self.now),
             Some(_) => self.poll_later(process, bytes > 0),
         }
+    }
+
+    /// What the poll drained is lost, and the output says so in its place.
+    pub(super) fn poll_failed(&mut self, link: LinkId, process: OpNumber, why: &str) {
+        self.link(link).upstream.retain(|_, upstream| *upstream != Upstream::Poll(process));
+        if !why.is_empty() {
+            self.keep_text(link, process, None, &format!("\n[lanewatch] A poll failed: {why}."));
+        }
+        self.watches.entry(process).or_default().poll = None;
+        self.poll_later(process, false);
     }
 
     /// The link's processes have ended with its server process.

@@ -27,17 +27,20 @@ impl<M: Medium> Engine<M> {
     pub(super) fn reaches(&self, link: LinkId, process: &Process) -> bool {
         process.gone.is_none()
             && process.link == link
-            && self.state.has_run_since(link, process.began)
+            && self.state.has_run_since(link, process.issued)
     }
 
-    /// The process that the operation's caller means by this handle.
+    /// The process that the operation's caller means by this handle: one that it was told of
+    /// rather than a newer one that it was not, and its own rather than another session's.
     fn process_named(&self, link: LinkId, op: OpNumber, handle: &str) -> Option<&Process> {
-        let caller = &self.state.client_of(self.state.operation(op)?)?.caller;
-        let named = || {
-            let newest_first = self.state.processes.iter().rev();
-            newest_first.filter(|process| process.handle == handle && process.caller == *caller)
-        };
-        named().find(|process| process.link == link).or_else(|| named().next())
+        let op = self.state.operation(op)?;
+        let caller = &self.state.client_of(op)?.caller;
+        let named =
+            self.state.processes.iter().filter(|p| p.handle == handle && p.caller == *caller);
+        named.max_by_key(|process| {
+            let is_known = process.told.is_some() || op.history().by_operator;
+            (is_known, self.reaches(link, process), process.client == op.client, process.number)
+        })
     }
 
     pub(super) fn admit_process_call(
@@ -67,6 +70,15 @@ impl<M: Medium> Engine<M> {
         let is_reached = self.reaches(link, process);
         let (fate, is_owed) =
             (process.fate(), process.untold_finish().is_some() || process.has_kept_output());
+        let owner = process.client;
+        let is_own = self.state.operation(op).is_some_and(|op| op.client == owner);
+        if !is_reached
+            && !is_own
+            && self.clients.contains_key(&owner)
+            && !self.links[&link].settings.observes()
+        {
+            return Err(self.refuse_ended(op, number, &handle, None));
+        }
         if is_reached || self.links[&link].settings.observes() {
             self.emit(Event::Used { op, process: number, to });
         }
@@ -128,7 +140,7 @@ impl<M: Medium> Engine<M> {
         let waiter = self.take_waiter(op)?;
         let line = answer::readdressed(&line, &waiter.id);
         let response = self.record_own_answer(op, &line);
-        self.emit(Event::Replayed { op, original: number, response });
+        self.emit(Event::Delivered { op, outcome: Outcome::Ok, response });
         self.emit(Event::Collected { op, process: number });
         self.remove_call(op);
         self.settle_waiter(op, waiter, Some(line));
@@ -228,11 +240,36 @@ impl<M: Medium> Engine<M> {
         let last_line = || output.rsplit('\n').next().unwrap_or_default().to_owned();
         watch.last_line = reading.lines.as_ref().map(|lines| (lines.end, last_line()));
         if !text.is_empty() {
-            let span =
-                self.record_text(Record::new(Party::Process, link).about(process), text.as_bytes());
-            self.emit(Event::Output { process, op, bytes: text.len() as u32, text: span });
+            self.keep_text(link, process, op, &text);
         }
         text.len()
+    }
+
+    pub(super) fn keep_text(
+        &mut self,
+        link: LinkId,
+        process: OpNumber,
+        op: Option<OpNumber>,
+        text: &str,
+    ) {
+        let span =
+            self.record_text(Record::new(Party::Process, link).about(process), text.as_bytes());
+        self.emit(Event::Output { process, op, bytes: text.len() as u32, text: span });
+    }
+
+    /// A call that overlapped the one which drained the exit meets a server that has forgotten
+    /// the process.
+    pub(super) fn add_missed_exit(
+        &mut self,
+        op: OpNumber,
+        number: OpNumber,
+        line: &str,
+    ) -> Option<String> {
+        let process = self.state.processes.get(number).filter(|p| p.untold_finish().is_some())?;
+        let words = notices::process_ended(self.id(number), process, &self.kept_words(process));
+        let line = self.with_notice(op, line, &words)?;
+        self.emit(Event::Collected { op, process: number });
+        Some(line)
     }
 
     /// Puts the output that was kept for the agent ahead of what this call has drained.

@@ -66,6 +66,8 @@ impl<M: Medium> Engine<M> {
         let (agent, has_begun) = (known.agent.name.clone(), !known.caller.is_empty());
         let own = self.link(link);
         own.identity.agent = agent;
+        // The client may yet answer a question of the last server's.
+        own.last_id = u64::from(link.0) << 32;
         (own.handshake, own.has_worked) = (handshake, has_begun && is_established);
 
         let unsettled =
@@ -110,6 +112,18 @@ impl<M: Medium> Engine<M> {
         let op = self.state.operation(number)?;
         if matches!(op.gave_up(), Some(GiveUp::Stopped | GiveUp::TimedOut)) {
             self.settle_waiter(number, waiter, None);
+            return Some(());
+        }
+        if op.history().process.is_some() && op.receipt().is_some() {
+            // The process went with the keeper, so its output has to go in words.
+            let (link, how) = (self.clients.get(&waiter.client)?.link, GiveUp::Disconnected);
+            self.emit(Event::GaveUp { op: number, how, reason: Some("the keeper died".into()) });
+            let result = self.quote_result(link, number, number).unwrap_or_default();
+            let words =
+                format!("[lanewatch] This call ran, and then the server was restarted. {result}");
+            let line = self.error_for(number, &waiter, &words);
+            self.record_own_answer(number, &line);
+            self.settle_waiter(number, waiter, Some(line));
             return Some(());
         }
         let line = match op.response.and_then(|span| self.recording.original(number, span)) {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::config::profile::ProcessExit;
-use crate::journal::{LinkId, OpNumber, Span};
+use crate::journal::{ClientId, LinkId, OpNumber, Span};
 use crate::sys::clock::Time;
 
 const UNCLAIMED_AFTER: Duration = Duration::from_mins(1);
@@ -46,6 +46,10 @@ pub struct Process {
     pub handle: String,
     pub command: String,
     pub began: Time,
+    /// When the server gave out the handle.
+    pub issued: Time,
+    /// The client that started it, or that was last told of it.
+    pub client: ClientId,
     /// The operation whose answer gave the agent the handle, and when.
     pub told: Option<(OpNumber, Time)>,
     pub is_used: bool,

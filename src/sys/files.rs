@@ -3,7 +3,7 @@
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use sha2::{Digest, Sha256};
 
@@ -43,9 +43,20 @@ pub fn digest(path: &Path) -> io::Result<Option<String>> {
 }
 
 /// One spelling for all the ways to reach a file, which need not exist yet.
+/// `..` is taken as text, as servers on Node take it.
 pub fn resolve(path: &Path) -> PathBuf {
-    let through_folder = || Some(resolve(path.parent()?).join(path.file_name()?));
-    path.canonicalize().ok().or_else(through_folder).unwrap_or_else(|| path.to_owned())
+    let mut plain = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::ParentDir => _ = plain.pop(),
+            part => plain.push(part),
+        }
+    }
+    let through = |folder: &Path| {
+        let rest = plain.strip_prefix(folder).ok()?;
+        Some(folder.canonicalize().ok()?.iter().chain(rest).collect())
+    };
+    plain.ancestors().find_map(through).unwrap_or(plain)
 }
 
 /// Tells a folder from a later one at the same path.

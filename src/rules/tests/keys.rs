@@ -121,6 +121,8 @@ fn of_two_writes_from_one_read_the_second_waits_and_is_then_stale() {
 
     for (path, hash, fix) in [
         (file.to_str().unwrap(), "missing", "has changed"),
+        (&format!("{}/no/../a.txt", project.path().display()), "missing", "has changed"),
+        (&"/a".repeat(100_000), hash, "too long"),
         ("a.txt", hash, "absolute"),
         ("/a", "abc", "64 hex"),
     ] {
@@ -128,4 +130,15 @@ fn of_two_writes_from_one_read_the_second_waits_and_is_then_stale() {
         sim.assert_told(agent, fix);
     }
     assert_eq!(sim.runs(), 2);
+}
+
+#[test]
+fn a_key_that_first_comes_with_a_retry_stands_for_the_first_call() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.lose(agent, "write", "a");
+    for _ in 0..2 {
+        sim.keyed(agent, "k", "a");
+        sim.assert_told(agent, "first result");
+    }
 }

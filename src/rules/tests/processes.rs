@@ -232,3 +232,39 @@ fn an_unfinished_line_that_the_server_repeats_is_kept_once() {
     sim.call_with(agent, "read_process_output", json!({"pid": 77}));
     sim.assert_told(agent, &format!("]\n\nhi\n>>> 2\n2\n22{exit}"));
 }
+
+#[test]
+fn a_handle_that_was_issued_again_unheard_still_means_the_old_process() {
+    let (mut sim, agent) = connected(&[]);
+    sim.exec(agent);
+    sim.print("", RUNNING);
+    sim.crash();
+    let lost = sim.exec(agent);
+    sim.wait("2s");
+    sim.cancel(agent, lost, "Request timed out");
+    (0..2).for_each(|_| sim.print("", RUNNING));
+    sim.agent(agent).inbox.clear();
+    sim.write_stdin(agent, "for the old one\n");
+    sim.assert_told(agent, "is gone");
+
+    sim.exec(agent);
+    sim.assert_told(agent, "not run again");
+    sim.write_stdin(agent, "for the new one\n");
+    assert_eq!(sim.last_received()["params"]["arguments"]["chars"], "for the new one\n");
+}
+
+#[test]
+fn a_poll_that_overlaps_the_one_with_the_exit_is_told_of_it() {
+    let (mut sim, agent) = connected(&[]);
+    sim.exec(agent);
+    sim.print("", RUNNING);
+    sim.next(agent);
+    let first = sim.write_stdin(agent, "");
+    sim.cancel(agent, first, "Request timed out");
+    sim.write_stdin(agent, "");
+    sim.running.reverse();
+    sim.print("bye", "Process exited with code 7.");
+    sim.finish_with("result", json!({"isError": true, "content": []}));
+    let told = sim.next_text(agent);
+    assert!(told.contains("code 7") && told.ends_with("bye"), "{told}");
+}

@@ -262,3 +262,25 @@ fn observing_changes_nothing_and_notes_what_it_would_have_done() {
     let journal = std::fs::read_to_string(sim.folder.journal()).unwrap();
     assert!(journal.contains(r#""observed":{"op":4,"original":3,"verdict":"replay"}"#));
 }
+
+#[test]
+fn calls_that_were_sent_together_each_get_their_warning() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    (0..2).for_each(|_| _ = sim.call(agent, "write", "a"));
+    sim.wait("1s");
+    sim.crash();
+    (0..2).for_each(|_| _ = sim.call(agent, "write", "a"));
+    sim.wait("2s");
+    assert_eq!(sim.states(), ["in-doubt", "in-doubt", "refused", "refused"]);
+}
+
+#[test]
+fn an_abort_signal_long_after_the_answer_leaves_it_delivered() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let id = sim.complete(agent, "write", "a")["id"].as_u64().unwrap();
+    sim.wait("6s");
+    sim.cancel(agent, id, "TimeoutError: The operation was aborted due to timeout");
+    assert_eq!(sim.states(), ["delivered"]);
+}

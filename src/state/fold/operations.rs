@@ -189,11 +189,14 @@ impl State {
     fn warn(&mut self, retry: OpNumber, original: OpNumber, reason: WarnReason) -> Option<()> {
         let op = self.operation(retry)?;
         let (client, conversation) = (op.client, op.subject.conversation.clone());
-        let original = self.operation_mut(original)?;
+        let (number, original) = (original, self.operation_mut(original)?);
         // This warning quotes the result, so the agent has heard what happened.
         let told = reason == WarnReason::Overtaken && original.state == OpState::Lost;
         original.history_mut().attended |= told;
         original.history_mut().warnings.push(Warning { retry, client, conversation, reason });
+        if told {
+            self.tell_of_process(self.last_event, retry, number, true);
+        }
         Some(())
     }
 

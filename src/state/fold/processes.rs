@@ -20,6 +20,8 @@ impl State {
                     handle: handle.clone(),
                     command: command.clone(),
                     began: start.began,
+                    issued: at,
+                    client: start.client,
                     told: self.telling(Some(op)).map(|op| (op, at)),
                     ..Process::default()
                 });
@@ -89,8 +91,10 @@ impl State {
         with_output: bool,
     ) -> Option<()> {
         let number = self.operation(original)?.history().process?;
+        let client = self.operation(carrier)?.client;
         let process = self.processes.get_mut(number)?;
         if number == original {
+            process.client = client;
             process.told.get_or_insert((carrier, at));
         }
         if with_output {
