@@ -4,6 +4,8 @@
 //! lanewatch's word for it. A call with a `gate` argument is answered only once the file
 //! `FOLDER/NAME.gate` exists, even if it has been cancelled.
 
+mod devspace;
+mod sessions;
 mod tools;
 
 use std::fs::File;
@@ -57,6 +59,10 @@ fn handle(message: Value) {
         "server/discover" if has_quirk("--exit-on-discover") => process::exit(1),
         "ping" if has_quirk("--ignore-ping") => {}
         "ping" => reply(id, json!({})),
+        "tools/list" if devspace::is_played() => reply(id, json!({"tools": devspace::list()})),
+        "tools/call" if devspace::is_played() => {
+            thread::spawn(move || devspace::call(&message["id"], &message["params"]));
+        }
         "tools/list" => reply(id, json!({"tools": tools::list()})),
         "tools/call" => _ = thread::spawn(move || tools::call(&message["id"], &message["params"])),
         _ => {
