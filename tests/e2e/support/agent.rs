@@ -131,11 +131,17 @@ impl Agent {
         self.ping();
     }
 
-    /// Makes a slow call and times out on it, in the words of the TypeScript SDK.
+    /// In the words of the TypeScript SDK.
+    #[track_caller]
+    pub fn time_out(&mut self, id: u64) {
+        self.cancel(id, "McpError: MCP error -32001: Request timed out");
+    }
+
+    /// Makes a slow call and times out on it.
     #[track_caller]
     pub fn time_out_on(&mut self, tool: &str, text: &str) {
         let id = self.begin_slow_call(tool, text);
-        self.cancel(id, "McpError: MCP error -32001: Request timed out");
+        self.time_out(id);
     }
 
     pub fn close_input(&mut self) {
@@ -191,6 +197,10 @@ impl Answer {
     pub fn tool_error(&self) -> String {
         assert_eq!(self.0["result"]["isError"], true, "{}", self.0);
         self.blocks()
+    }
+
+    pub fn structured(&self) -> &Value {
+        &self.0["result"]["structuredContent"]
     }
 
     /// Checks for the stored result, the notice after it, and the mark for programs.

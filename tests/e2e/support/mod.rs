@@ -1,6 +1,7 @@
 //! What the tests share: a sandbox, an agent, and ways to see what happened.
 
 mod agent;
+mod devspace;
 mod process;
 mod recording;
 mod sandbox;
@@ -11,8 +12,9 @@ mod terminal;
 use std::thread;
 use std::time::{Duration, Instant};
 
-pub use agent::Agent;
-pub use process::{Exited, is_running, run_to_end, signal};
+pub use agent::{Agent, Answer};
+pub use devspace::{JOB, REPL, Workspace};
+pub use process::{Exited, is_running, run_to_end, run_with_input, signal};
 pub use sandbox::Sandbox;
 pub use terminal::Terminal;
 

@@ -35,7 +35,12 @@ impl Exited {
 /// Runs a command without a terminal or any input.
 #[track_caller]
 pub fn run_to_end(command: &mut Command) -> Exited {
-    command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    run_with_input(command, Stdio::null())
+}
+
+#[track_caller]
+pub fn run_with_input(command: &mut Command, input: impl Into<Stdio>) -> Exited {
+    command.stdin(input).stdout(Stdio::piped()).stderr(Stdio::piped());
     let (child, (done, output)) = (command.spawn().unwrap(), mpsc::channel());
     thread::spawn(move || done.send(child.wait_with_output().unwrap()));
     let Ok(output) = output.recv_timeout(PATIENCE) else { panic!("{command:?} does not end") };

@@ -99,6 +99,17 @@ impl Sandbox {
         wait_until(&format!("the server is {state}"), || self.server_status()["state"] == state);
     }
 
+    /// Waits until the first process that a tool started is in this state, and returns its id.
+    #[track_caller]
+    pub fn wait_for_process(&self, state: &str) -> String {
+        wait_until(&format!("the process is {state}"), || self.process_status()["state"] == state);
+        self.process_status()["id"].as_str().unwrap().to_owned()
+    }
+
+    pub fn process_status(&self) -> Value {
+        self.status()["processes"][0].clone()
+    }
+
     /// The command lines of the shims, keepers and servers, which all name the sandbox.
     pub fn processes(&self) -> Vec<String> {
         let root = self.root.to_str().unwrap();

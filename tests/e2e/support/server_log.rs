@@ -15,6 +15,11 @@ impl ServerLog {
         self.details("ran")
     }
 
+    /// All the output that calls have taken from the DevSpace stand-in's processes.
+    pub fn drained(&self) -> String {
+        self.details("drained").concat()
+    }
+
     /// Every line, exactly as it arrived.
     pub fn received(&self) -> Vec<String> {
         self.details("received")
