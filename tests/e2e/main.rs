@@ -10,6 +10,7 @@ mod formats;
 mod home;
 mod inspector;
 mod keys;
+mod killed_keepers;
 mod orphans;
 mod processes;
 mod profiles;
