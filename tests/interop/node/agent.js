@@ -1,5 +1,6 @@
 // The TypeScript SDK's client, with fixed answers to a server's questions and a record of both.
 
+import assert from "node:assert/strict";
 import { pathToFileURL } from "node:url";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
@@ -54,6 +55,12 @@ export class Agent extends Client {
       this.asked.roots = {};
       return { roots: [{ uri: pathToFileURL(root).href, name: "project" }] };
     });
+  }
+
+  /** Ends the shim as a crash of the agent would: at once, with nothing cancelled. */
+  crash() {
+    assert.ok(this.transport instanceof StdioClientTransport && this.transport.pid);
+    process.kill(this.transport.pid, "SIGKILL");
   }
 
   /** @param {string} kind The part of the method after `notifications/`. */

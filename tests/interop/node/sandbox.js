@@ -72,18 +72,30 @@ export class Sandbox {
 
   /** @type {(server: string, extraEnv?: Record<string, string>) => StdioServerParameters} */
   proxied(server, extraEnv = {}) {
-    const { command, args, env, cwd } = this.direct(server);
-    return {
-      command: BINARY,
-      args: ["run", "--", command, ...args],
-      env: { ...env, ...extraEnv },
-      cwd,
-    };
+    const { command, args } = this.direct(server);
+    return this.shim(["--", command, ...args], extraEnv);
+  }
+
+  /** @type {(args: string[], extraEnv?: Record<string, string>) => StdioServerParameters} */
+  shim(args, extraEnv = {}) {
+    const env = { ...this.#env, ...extraEnv };
+    return { command: BINARY, args: ["run", ...args], env, cwd: this.home };
   }
 
   /** @param {string[]} args */
   lanewatch(...args) {
-    return execFileSync(BINARY, args, { env: this.#env, encoding: "utf8", timeout: PATIENCE_MS });
+    return this.pipeInto("", ...args);
+  }
+
+  /** @type {(input: string, ...args: string[]) => string} */
+  pipeInto(input, ...args) {
+    const options = { input, env: this.#env, timeout: PATIENCE_MS };
+    return execFileSync(BINARY, args, { ...options, encoding: "utf8" });
+  }
+
+  /** @type {() => { id: string, handle: string, state: string } | undefined} */
+  firstProcess() {
+    return JSON.parse(this.lanewatch("status", "--json")).processes[0];
   }
 
   /** @type {(tool: string) => { id: string, state: string, abandoned: boolean }[]} */
