@@ -12,9 +12,10 @@ use super::args::{ProcessTarget, Target};
 use crate::control;
 use crate::journal::{Action, OpId};
 use crate::report::mask::Secrets;
-use crate::report::{action, story};
+use crate::report::{action, link, story};
 use crate::rules::Order;
 use crate::state::{OpState, Server, Survey};
+use crate::sys::clock::Time;
 use crate::sys::home::Home;
 use crate::text;
 use crate::wire::json;
@@ -137,6 +138,34 @@ fn edit_in_editor(arguments: &str) -> Result<String> {
     Ok(fs::read_to_string(file.path())?)
 }
 
+/// Reconnects or restarts, and waits to say how that went.
+pub fn revive(survey: &Survey, name: &str, action: Action, yes: bool) -> Result<()> {
+    let found = survey.resolve(name)?;
+    let running = found.into_iter().find(|server| server.is_running());
+    let running = running.with_context(|| format!("{name} is not running; its agent starts it"))?;
+    if let Some(obstacle) = running.obstacle(action) {
+        bail!("cannot {} {name}: {obstacle}", action.word());
+    }
+    confirm(&action::server_question(action, name, &[running]), yes)?;
+    let (mut server, asked) = (Server::new(running.folder.clone()), Time::now());
+    control::order(
+        &server.folder,
+        if action == Action::Restart { Order::Restart } else { Order::Reconnect },
+    )?;
+    let deadline = Instant::now() + STOP_PATIENCE;
+    loop {
+        server.catch_up();
+        match link::revival(&server, asked) {
+            Some(Ok(news)) => return say(&format!("{name} is {news}.")),
+            Some(Err(trouble)) => bail!("{name} is {}", Secrets::Masked.line(&trouble, 1_000)),
+            None if Instant::now() >= deadline || !server.is_running() => {
+                return say(&action::outcome(action, name));
+            }
+            None => thread::sleep(POLL),
+        }
+    }
+}
+
 pub fn stop(survey: &Survey, name: Option<&str>, wait: bool, yes: bool) -> Result<()> {
     let mut servers = match name {
         Some(name) => survey.resolve(name)?,
@@ -150,7 +179,7 @@ pub fn stop(survey: &Survey, name: Option<&str>, wait: bool, yes: bool) -> Resul
         );
     }
     let names = servers.iter().map(|server| survey.label(server)).collect::<Vec<_>>().join(", ");
-    confirm(&action::stop_question(&names, &servers), yes)?;
+    confirm(&action::server_question(Action::Stop, &names, &servers), yes)?;
     for server in &servers {
         control::order(&server.folder, Order::Stop)?;
     }

@@ -44,11 +44,12 @@ pub enum Command {
     #[command(after_help = "It runs in a temporary home, which is removed when you quit.")]
     Demo,
 
-    /// Stand in front of a stdio server; this goes into the agent's config
+    /// Stand in front of a server; this goes into the agent's config
     #[command(after_help = "\
 Examples:
   lanewatch run -- npx -y @modelcontextprotocol/server-filesystem .
   lanewatch run --name db --set client_timeout=60s --set read_only=get_*,list_* -- ./db-server
+  lanewatch run --url https://mcp.example.com/mcp --header-env Authorization=EXAMPLE_AUTH
 
 Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   mode            recover, or observe to record and change nothing          recover
@@ -57,6 +58,9 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   retry_window    how long the same call counts as a retry                  30m
   linger          how long an abandoned call is left to finish              30m
   hold            how long a call waits for a restarting server             10s
+  keepalive       how long a server may be silent before it is asked        30s
+  reconnect.*     initial, max, attempts, slow, exhaustion                  500ms, 30s, 10, 5m
+  watch           paths whose change restarts the server                    none
   operation_ids   ask or require a key on side-effecting calls              off
   hand_back       auto, or manual to tell of an orphan only when asked      auto
   read_only       globs of tools that only read                             none
@@ -64,15 +68,29 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   sync            interval, or always to fdatasync before forwarding        interval
   max_message     a larger message fails that call alone                    64MiB")]
     Run {
-        /// What to call the server [default: taken from the command]
-        #[arg(long, value_parser = server_name)]
-        name: Option<String>,
-        /// Override a setting
-        #[arg(long, value_name = "KEY=VALUE")]
-        set: Vec<String>,
-        /// The server's command and its arguments
-        #[arg(required = true, last = true, value_name = "CMD")]
-        command: Vec<OsString>,
+        #[command(flatten)]
+        server: ServerArgs,
+        /// Send the value of a variable as a header, like Authorization=MY_TOKEN
+        #[arg(long, value_name = "HEADER=VAR", conflicts_with = "command")]
+        header_env: Vec<String>,
+    },
+
+    /// Stand in front of a server for agents that connect over HTTP
+    #[command(after_help = "\
+With a command it answers at /mcp. With --url it mirrors the server's own paths, so that its OAuth
+passes through. It takes the settings of `lanewatch run`.
+
+A command has no login of its own. So with --public-url, or beyond loopback, LANEWATCH_TOKEN must
+hold a secret that clients send as a bearer token.
+
+Examples:
+  lanewatch serve --listen 8700 -- npx -y some-server
+  lanewatch serve --listen 8700 --public-url https://me.example.com --url http://127.0.0.1:7676/mcp")]
+    Serve {
+        #[command(flatten)]
+        listening: Listening,
+        #[command(flatten)]
+        server: ServerArgs,
     },
 
     /// Print what needs you, each server's state, and what is in flight
@@ -199,6 +217,27 @@ Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
         yes: bool,
     },
 
+    /// Try to reach a server now, with a fresh budget of quick attempts
+    #[command(after_help = "Example:\n  lanewatch reconnect github")]
+    Reconnect {
+        /// Its name, or name@project where several share it
+        server: String,
+        #[arg(short, long, hide = true)]
+        yes: bool,
+    },
+
+    /// Restart a server once its calls have finished, while its agents stay connected
+    #[command(
+        after_help = "It waits, and then says how the tools changed.\n\nExample:\n  cargo build && lanewatch restart my-server --yes"
+    )]
+    Restart {
+        /// Its name, or name@project where several share it
+        server: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+
     /// End a server's processes, and disconnect its agents
     #[command(
         override_usage = "lanewatch stop (<SERVER> | --all) [--wait] [--yes]",
@@ -223,6 +262,32 @@ Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
     Keeper { folder: PathBuf },
     #[command(hide = true)]
     DemoServer { role: crate::demo::Role },
+}
+
+#[derive(Debug, Args)]
+pub struct ServerArgs {
+    /// What to call the server [default: taken from the command or the URL]
+    #[arg(long, value_parser = server_name)]
+    pub name: Option<String>,
+    /// Override a setting
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub set: Vec<String>,
+    /// The server's Streamable HTTP endpoint, in the place of a command
+    #[arg(long, conflicts_with = "command")]
+    pub url: Option<String>,
+    /// The server's command and its arguments
+    #[arg(required_unless_present = "url", last = true, value_name = "CMD")]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Debug, Args)]
+pub struct Listening {
+    /// An address and a port, or a port on loopback
+    #[arg(long, value_name = "ADDR")]
+    pub listen: String,
+    /// The address at which a tunnel makes this reachable
+    #[arg(long, value_name = "URL")]
+    pub public_url: Option<String>,
 }
 
 #[derive(Debug, Args)]

@@ -18,7 +18,7 @@ use crate::text;
 
 const TICK: Duration = Duration::from_millis(20);
 /// After the end of stdin, output is followed until it pauses this long, and no longer than that.
-const QUIET: Duration = Duration::from_millis(700);
+const QUIET: Duration = Duration::from_secs(2);
 const LAST_OUTPUT: Duration = Duration::from_secs(10);
 
 /// Runs until the process ends, or stdin has and the output pauses.

@@ -3,22 +3,19 @@
 mod act;
 mod args;
 mod attach;
+mod proxy;
 mod read;
 
-use std::ffi::OsString;
 use std::io::{self, IsTerminal, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
 use self::args::{Cli, Command};
-use crate::config::{self, Settings};
-use crate::control::Launch;
-use crate::journal::{Action, secrets_in_command};
+use crate::journal::Action;
 use crate::state::Survey;
 use crate::sys::home::{Home, ServerFolder};
-use crate::sys::process::Inheritance;
-use crate::{demo, inspector, proxy, text};
+use crate::{demo, inspector, text};
 
 /// Marks an error as wrong usage, which exits with 2.
 #[derive(Debug)]
@@ -68,6 +65,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Replay(_)
             | Command::Rerun { .. }
             | Command::Cancel(_)
+            | Command::Reconnect { .. }
+            | Command::Restart { .. }
             | Command::HandBack(_)
             | Command::Interrupt(_)
             | Command::Dismiss { .. }
@@ -77,7 +76,8 @@ fn dispatch(cli: Cli) -> Result<u8> {
         return Err(Usage(anyhow::anyhow!("--read-only disables every action")).into());
     }
     match command {
-        Command::Run { name, set, command } => return run(&home()?, name, &set, command),
+        Command::Run { server, header_env } => return proxy::run(&home()?, server, &header_env),
+        Command::Serve { server, listening } => proxy::serve(&home()?, server, &listening)?,
         Command::Demo => demo::run(has_terminal, cli.read_only)?,
         Command::Status { json } => read::status(&survey()?, json)?,
         Command::Ops { json, filter } => read::ops(survey, filter, json)?,
@@ -99,39 +99,19 @@ fn dispatch(cli: Cli) -> Result<u8> {
         Command::Interrupt(target) => act::interrupt(&home()?, target)?,
         Command::Dismiss { id: Some(id), .. } => act::dismiss(&home()?, id)?,
         Command::Dismiss { id: None, .. } => act::dismiss_all(&survey()?)?,
+        Command::Reconnect { server, .. } => {
+            act::revive(&survey()?, &server, Action::Reconnect, true)?
+        }
+        Command::Restart { server, yes } => act::revive(&survey()?, &server, Action::Restart, yes)?,
         Command::Stop { server, wait, yes, .. } => {
             act::stop(&survey()?, server.as_deref(), wait, yes)?
         }
         Command::Keeper { folder } => {
-            proxy::run_keeper(&ServerFolder::at(folder).context("that is not a server's folder")?)?;
+            crate::proxy::run_keeper(
+                &ServerFolder::at(folder).context("that is not a server's folder")?,
+            )?;
         }
         Command::DemoServer { role } => demo::serve(role)?,
     }
     Ok(0)
-}
-
-fn run(
-    home: &Home,
-    name: Option<String>,
-    overrides: &[String],
-    command: Vec<OsString>,
-) -> Result<u8> {
-    let name = name.unwrap_or_else(|| {
-        let words: Vec<_> =
-            command.iter().map(|word| word.to_string_lossy().into_owned()).collect();
-        text::printable(&config::name_for(&secrets_in_command(&words).0)).into_owned()
-    });
-    let settings = Settings::load(&home.config(), &name, overrides).map_err(Usage)?;
-    let cwd = std::env::current_dir()
-        .context("the working directory no longer exists; start the agent in one that does")?;
-    if io::stdin().is_terminal() {
-        eprintln!(
-            "lanewatch: this goes into an agent's config; the server starts at the first message"
-        );
-    }
-    let (environment, inheritance) = (std::env::vars_os().collect(), Inheritance::current());
-    proxy::run_shim(
-        home,
-        Launch { name, command, cwd: cwd.into(), environment, inheritance, settings, resume: None },
-    )
 }

@@ -10,7 +10,7 @@ use super::Settings;
 
 impl Settings {
     /// The file's top level, then its `[servers.NAME]`, then each `KEY=VALUE`.
-    pub fn load(file: &Path, server: &str, overrides: &[String]) -> Result<Settings> {
+    pub fn load(self, file: &Path, server: &str, overrides: &[String]) -> Result<Settings> {
         let source = match fs::read_to_string(file) {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 anyhow::bail!("{} is not UTF-8; save it as UTF-8", file.display())
@@ -18,17 +18,16 @@ impl Settings {
             Err(_) if !file.exists() => String::new(),
             source => source.with_context(|| format!("cannot read {}", file.display()))?,
         };
-        let settings =
-            Settings::parse(&source, server).with_context(|| file.display().to_string())?;
+        let settings = self.parse(&source, server).with_context(|| file.display().to_string())?;
         settings.with(overrides)
     }
 
-    fn parse(source: &str, server: &str) -> Result<Settings> {
+    fn parse(self, source: &str, server: &str) -> Result<Settings> {
         let mut global: Table = source.parse()?;
         let servers = global.remove("servers").unwrap_or_else(|| Table::new().into());
         let servers =
             servers.as_table().context("servers must hold tables, like [servers.NAME]")?;
-        let base = Settings::default().layered(&global)?;
+        let base = self.layered(&global)?;
         let mut chosen = base.clone();
         // Other servers' tables are checked too, so a typo shows when it is made.
         for (name, table) in servers {
@@ -44,7 +43,14 @@ impl Settings {
     }
 
     fn layered(mut self, table: &Table) -> Result<Settings> {
-        table.iter().try_for_each(|(key, value)| self.set(key, value))?;
+        for (key, value) in table {
+            match value.as_table() {
+                Some(group) => group
+                    .iter()
+                    .try_for_each(|(name, value)| self.set(&format!("{key}.{name}"), value))?,
+                None => self.set(key, value)?,
+            }
+        }
         Ok(self)
     }
 
@@ -69,7 +75,7 @@ mod tests {
     use super::*;
 
     fn error(source: &str) -> String {
-        format!("{:#}", Settings::parse(source, "files").unwrap_err())
+        format!("{:#}", Settings::default().parse(source, "files").unwrap_err())
     }
 
     #[test]
@@ -77,14 +83,16 @@ mod tests {
         let source = "linger = '1m'\nhold = '1s'\nmode = 'observe'\n\
                       [servers.files]\nlinger = '2m'\nhold = '2s'\n\
                       [servers.other]\non_cancel = 'finish'";
-        let settings = Settings::parse(source, "files").unwrap().with(&["hold=3s"]).unwrap();
+        let settings =
+            Settings::default().parse(source, "files").unwrap().with(&["hold=3s"]).unwrap();
         assert_eq!((settings.mode, settings.on_cancel), (Mode::Observe, OnCancel::Auto));
         assert_eq!((settings.linger.as_secs(), settings.hold.as_secs()), (120, 3));
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let settings = Settings::parse("\u{feff}# mine\r\nhold = \"1.5 s\"\r\n", "files").unwrap();
+        let settings =
+            Settings::default().parse("\u{feff}# mine\r\nhold = \"1.5 s\"\r\n", "files").unwrap();
         assert_eq!(settings.hold, Duration::from_millis(1_500));
     }
 

@@ -4,6 +4,8 @@ mod load;
 mod naming;
 pub mod profile;
 mod settings;
+mod target;
 
-pub use naming::{name_for, runs_here};
-pub use settings::{HandBack, Mode, OnCancel, OperationIds, Settings, SyncPolicy};
+pub use naming::{name_for, name_for_url, runs_here};
+pub use settings::{Exhaustion, HandBack, Mode, OnCancel, OperationIds, Settings, SyncPolicy};
+pub use target::{Endpoint, Target};

@@ -35,6 +35,16 @@ pub fn name_for(command: &[String]) -> String {
     short.filter(|short| !short.is_empty()).unwrap_or(name).to_owned()
 }
 
+/// `https://mcp.linear.app/mcp` is `linear`, and `http://localhost:7676/mcp` is `localhost-7676`.
+pub fn name_for_url(url: &str) -> String {
+    let Ok(url) = reqwest::Url::parse(url) else { return "server".into() };
+    let telling = |domain: &str| Some(domain.rsplit('.').nth(1)?.to_owned());
+    url.domain().and_then(telling).unwrap_or_else(|| {
+        let port = url.port().map(|port| format!("-{port}")).unwrap_or_default();
+        format!("{}{port}", url.host_str().unwrap_or("server"))
+    })
+}
+
 /// Whether the server sees this machine's files, as far as its command tells.
 pub fn runs_here(command: &[String]) -> bool {
     let elsewhere = ["docker", "podman", "nerdctl", "container", "kubectl", "ssh", "mcp-remote"];

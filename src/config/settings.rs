@@ -9,7 +9,7 @@ use toml::Value;
 
 use crate::text;
 
-pub const KEYS: [&str; 12] = [
+pub const KEYS: [&str; 19] = [
     "mode",
     "on_cancel",
     "client_timeout",
@@ -18,6 +18,13 @@ pub const KEYS: [&str; 12] = [
     "hold",
     "operation_ids",
     "hand_back",
+    "keepalive",
+    "reconnect.initial",
+    "reconnect.max",
+    "reconnect.attempts",
+    "reconnect.slow",
+    "reconnect.exhaustion",
+    "watch",
     "read_only",
     "ignore_env",
     "sync",
@@ -74,6 +81,22 @@ pub enum SyncPolicy {
     Always,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Exhaustion {
+    SlowRetry,
+    Unregister,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Reconnect {
+    pub initial: Duration,
+    pub max: Duration,
+    pub attempts: u32,
+    pub slow: Duration,
+    pub exhaustion: Exhaustion,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -83,6 +106,9 @@ pub struct Settings {
     pub retry_window: Duration,
     pub linger: Duration,
     pub hold: Duration,
+    pub keepalive: Duration,
+    pub reconnect: Reconnect,
+    pub watch: Vec<String>,
     pub operation_ids: OperationIds,
     pub hand_back: HandBack,
     pub read_only: Globs,
@@ -100,6 +126,15 @@ impl Default for Settings {
             retry_window: Duration::from_mins(30),
             linger: Duration::from_mins(30),
             hold: Duration::from_secs(10),
+            keepalive: Duration::from_secs(30),
+            reconnect: Reconnect {
+                initial: Duration::from_millis(500),
+                max: Duration::from_secs(30),
+                attempts: 10,
+                slow: Duration::from_mins(5),
+                exhaustion: Exhaustion::SlowRetry,
+            },
+            watch: Vec::new(),
             operation_ids: OperationIds::Off,
             hand_back: HandBack::Auto,
             read_only: Globs::default(),
@@ -131,6 +166,16 @@ impl Settings {
             "retry_window" => self.retry_window = duration(value)?,
             "linger" => self.linger = duration(value)?,
             "hold" => self.hold = duration(value)?,
+            "keepalive" => self.keepalive = interval(value)?,
+            "reconnect.initial" => self.reconnect.initial = interval(value)?,
+            "reconnect.max" => self.reconnect.max = interval(value)?,
+            "reconnect.attempts" => {
+                self.reconnect.attempts =
+                    word(value).parse().ok().context("must be a whole number, like 10")?;
+            }
+            "reconnect.slow" => self.reconnect.slow = interval(value)?,
+            "reconnect.exhaustion" => self.reconnect.exhaustion = choice(value)?,
+            "watch" => self.watch = list(value)?,
             "operation_ids" => self.operation_ids = choice(value)?,
             "hand_back" => self.hand_back = choice(value)?,
             "read_only" => self.read_only = globs(value)?,
@@ -175,6 +220,13 @@ fn duration(value: &Value) -> Result<Duration> {
     text::parse_duration(&word(value))
 }
 
+/// For what repeats, and would spin at zero.
+fn interval(value: &Value) -> Result<Duration> {
+    let length = duration(value)?;
+    ensure!(length >= Duration::from_millis(10), "must be at least 10ms");
+    Ok(length)
+}
+
 fn message_limit(value: &Value) -> Result<usize> {
     let written = word(value);
     let size = written.parse::<bytesize::ByteSize>().ok().map(|size| size.0);
@@ -184,8 +236,8 @@ fn message_limit(value: &Value) -> Result<usize> {
 }
 
 /// A list, or one string with commas, which is what a shell leaves of `--set read_only=["a","b"]`.
-fn globs(value: &Value) -> Result<Globs> {
-    let patterns: Vec<String> = match value {
+fn list(value: &Value) -> Result<Vec<String>> {
+    Ok(match value {
         Value::String(list) => {
             let list = list.trim();
             let list = list.strip_prefix('[').and_then(|l| l.strip_suffix(']')).unwrap_or(list);
@@ -194,7 +246,11 @@ fn globs(value: &Value) -> Result<Globs> {
         _ => {
             value.clone().try_into().ok().context(r#"must be a list, like ["get_*", "list_*"]"#)?
         }
-    };
+    })
+}
+
+fn globs(value: &Value) -> Result<Globs> {
+    let patterns = list(value)?;
     for pattern in &patterns {
         Glob::new(pattern)?;
     }

@@ -1,12 +1,13 @@
 //! The JSON lines that open a connection.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Settings;
+use crate::config::{Settings, Target};
 use crate::journal::OpNumber;
 use crate::rules::{Order, Resume};
+use crate::sys::home::{Home, ServerFolder};
 use crate::sys::process::Inheritance;
 
 pub const PROTOCOL: u32 = 1;
@@ -36,13 +37,34 @@ pub enum Request {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Launch {
     pub name: String,
-    pub command: Vec<OsString>,
+    pub target: Target,
     pub cwd: OsString,
     pub environment: Vec<(OsString, OsString)>,
     pub inheritance: Inheritance,
     pub settings: Settings,
     /// Where the client was when its last keeper died.
     pub resume: Option<Resume>,
+}
+
+impl Launch {
+    pub fn variable(&self, name: &str) -> Option<&OsStr> {
+        self.environment.iter().find(|(other, _)| other == name).map(|(_, value)| &**value)
+    }
+
+    /// A server at a URL is the same one from every directory.
+    pub fn claim_folder(&self, home: &Home, listen: Option<&str>) -> anyhow::Result<ServerFolder> {
+        let mut definition = vec![self.name.as_bytes()];
+        match &self.target {
+            Target::Url(endpoint) => definition.push(endpoint.url.as_bytes()),
+            Target::Command(words) => {
+                definition.extend(
+                    [&self.cwd].into_iter().chain(words).map(|word| word.as_encoded_bytes()),
+                );
+            }
+        }
+        definition.extend(listen.into_iter().flat_map(|address| [b"\0", address.as_bytes()]));
+        home.claim(&self.name, &definition)
+    }
 }
 
 /// The operation that an order began, or why the request failed.

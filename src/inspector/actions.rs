@@ -10,7 +10,7 @@ use super::overlay::{Asking, Editor, Overlay};
 use crate::journal::{Action, OpId, OpNumber};
 use crate::report::action::{self, Question};
 use crate::report::mask::Secrets;
-use crate::report::{show, summary};
+use crate::report::{link, show, summary};
 use crate::rules::Order;
 use crate::sys::home::ServerFolder;
 use crate::text;
@@ -38,10 +38,12 @@ impl App {
             _ if self.options.read_only && action != Action::Attach => {
                 Some("the inspector was started with --read-only")
             }
-            (Some(Subject::Server(place)), Action::Stop) => {
-                self.survey.servers[place].state.keeper.is_none().then_some("it is not running")
+            (Some(Subject::Server(place)), Action::Stop | Action::Reconnect | Action::Restart) => {
+                self.survey.servers[place].obstacle(action)
             }
-            (_, Action::Stop) => Some("select a server on the Overview first"),
+            (_, Action::Stop | Action::Reconnect | Action::Restart) => {
+                Some("select a server on the Overview first")
+            }
             (Some(Subject::Op(row)), _) => {
                 let (server, op) = row.get(&self.survey);
                 server.state.obstacle(action, op)
@@ -80,12 +82,14 @@ impl App {
             (Subject::Server(place), _) => {
                 let server = &self.survey.servers[place];
                 let target = self.survey.label(server);
-                let question = action::stop_question(&target, &[server]);
-                ask(
-                    question,
-                    Errand { folder: server.folder.clone(), order: Order::Stop, action, target },
-                    None,
-                )
+                let question = action::server_question(action, &target, &[server]);
+                let errand =
+                    |order| Errand { folder: server.folder.clone(), order, action, target };
+                match action {
+                    Action::Reconnect => return Some(Effect::Order(errand(Order::Reconnect))),
+                    Action::Restart => ask(question, errand(Order::Restart), None),
+                    _ => ask(question, errand(Order::Stop), None),
+                }
             }
             (Subject::Line(_), _) => return None,
         });
@@ -146,6 +150,9 @@ impl App {
         match outcome {
             Ok(_) if matches!(errand.action, Action::Attach | Action::Input) => {}
             Ok(begun) => {
+                if matches!(errand.action, Action::Reconnect | Action::Restart) {
+                    self.revived = Some((errand.folder.tag, self.now));
+                }
                 let begun = begun.filter(|_| errand.action == Action::Rerun);
                 self.awaited =
                     begun.map(|number| OpId { tag: errand.folder.tag, number }).or(self.awaited);
@@ -159,6 +166,17 @@ impl App {
                 format!("Cannot {} {}: {cause:#}.", errand.action.word(), errand.target),
             ),
         }
+    }
+
+    /// Says how a reconnect or a restart turned out, once it has.
+    pub(super) fn report_revival(&mut self) -> Option<()> {
+        let (tag, asked) = self.revived?;
+        let server = self.survey.servers.iter().find(|server| server.folder.tag == tag)?;
+        let (ink, news) = link::revival(server, asked)?
+            .map_or_else(|bad| (Ink::Bad, bad), |good| (Ink::Good, good));
+        self.say(ink, format!("{} is {}.", server.name(), self.secrets.line(&news, 500)));
+        self.revived = None;
+        Some(())
     }
 
     /// Says how a rerun ended, once it has.

@@ -22,6 +22,7 @@ use crate::journal::{OpId, OpNumber};
 use crate::report::mask::Secrets;
 use crate::state::Survey;
 use crate::sys::clock::Time;
+use crate::sys::home::Tag;
 
 const NOTE_STAYS: Duration = Duration::from_secs(6);
 /// The preview is read as the selection moves, so it leaves large messages to the details.
@@ -107,6 +108,8 @@ pub struct App {
 
     /// A rerun whose end is still to be reported.
     pub(super) awaited: Option<OpId>,
+    /// The same for a server, with when it was asked to reconnect or restart.
+    pub(super) revived: Option<(Tag, Time)>,
     /// What has rung the bell. Absent until the history has loaded, which rings none.
     announced: Option<HashSet<OpRow>>,
 }
@@ -134,6 +137,7 @@ impl App {
             note: None,
             summaries: Summaries::default(),
             awaited: None,
+            revived: None,
             announced: None,
         }
     }
@@ -198,6 +202,7 @@ impl App {
             self.now = now;
             self.read_journals(has_time);
             self.report_rerun();
+            self.report_revival();
         }
         let areas = Areas::of(self.size);
         self.overview.rebuild(&self.survey, &self.operations.all, self.now, areas.main.as_size());

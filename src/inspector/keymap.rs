@@ -128,6 +128,8 @@ bindings! {
     Act [Plain(Char('e'))] C::Act(Action::Rerun), "rerun", "edit the call and run it again";
     Act [Plain(Char('c'))] C::Act(Action::Cancel), "cancel", "stop a running call";
     Act [Plain(Char('x'))] C::Act(Action::Dismiss), "dismiss", "take it off Needs you";
+    Act [Plain(Char('n'))] C::Act(Action::Reconnect), "reconnect now", "try to reach the server now";
+    Act [Plain(Char('R'))] C::Act(Action::Restart), "restart", "restart the server";
     Act [Plain(Char('s'))] C::Act(Action::Stop), "stop", "end the server";
 
     Look [Plain(Enter)] C::Open, "details", "details; fold or unfold";

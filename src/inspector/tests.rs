@@ -275,7 +275,7 @@ fn the_manual_lists_every_key() {
 #[test]
 fn an_orphan_needs_you_and_its_console_shows_only_text_and_sends_only_lines() {
     let mut desk = Desk::new(80, 24);
-    let mut shell = Sim::in_home(desk.home.path(), "c", "shell").as_devspace();
+    let mut shell = Sim::in_home(desk.home.path(), "c", "shell").into_devspace();
     shell.wait("50s");
     let agent = shell.connect(&[]);
     shell.orphan(agent);

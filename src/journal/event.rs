@@ -9,7 +9,9 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
-use super::{ClientId, LinkId, OpNumber, Span};
+use super::{
+    Action, ClientId, GiveUp, LinkId, LinkState, OpNumber, Retry, Span, Verdict, WarnReason,
+};
 use crate::config::Mode;
 use crate::config::profile::{ProcessExit, Use};
 use crate::sys::clock::Time;
@@ -38,10 +40,26 @@ pub enum Event {
         name: String,
         command: Vec<String>,
         cwd: String,
+        /// The command is then that URL.
+        #[serde(default, skip_serializing_if = "Not::not")]
+        is_remote: bool,
+        /// Where `serve` listens.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        listen: Option<String>,
     },
     /// Lines that were dropped because the disk refused writes for too long.
     Gap {
         lines: u64,
+    },
+
+    /// The clock jumped ahead, as it does when the machine has slept.
+    Slept {
+        ms: u64,
+    },
+    /// Fingerprints of tokens that were issued to one caller.
+    Credentials {
+        caller: String,
+        tokens: Vec<String>,
     },
 
     /// A client arrived, and has a link of its own. A known one has outlived its keeper.
@@ -81,6 +99,26 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         exit: Option<Exit>,
         stderr: Vec<String>,
+    },
+    /// The server is out of reach, and this is the plan.
+    Down {
+        link: LinkId,
+        state: LinkState,
+        reason: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        retry: Option<Retry>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        stderr: Vec<String>,
+    },
+    Keepalive {
+        link: LinkId,
+        latency_us: u64,
+    },
+    /// An answer that can stand in for the server's during an outage.
+    Stored {
+        caller: String,
+        question: String,
+        response: Span,
     },
     Introduced {
         link: LinkId,
@@ -124,6 +162,20 @@ pub enum Event {
     Sent {
         op: OpNumber,
         side_effects: bool,
+    },
+    /// It is queued again: a read, or a call that provably never ran.
+    Requeued {
+        op: OpNumber,
+        reason: String,
+    },
+    /// Its answer is the one that the server gave at this time, before its outage.
+    Stale {
+        op: OpNumber,
+        from: Time,
+    },
+    /// Its client has come back for the answer on a new stream.
+    Resumed {
+        op: OpNumber,
     },
     /// The call carries a key, of which this is a fingerprint.
     Keyed {
@@ -240,6 +292,10 @@ pub enum Event {
         exit: Box<ProcessExit>,
         response: Span,
     },
+    /// Behind a public URL, where an answer can be lost unseen, its handle has gone unused.
+    Unclaimed {
+        process: OpNumber,
+    },
     Gone {
         process: OpNumber,
         reason: String,
@@ -259,6 +315,10 @@ impl Event {
         let (own, others): (Option<&OpNumber>, &[OpNumber]) = match self {
             Event::Began { op, .. }
             | Event::Sent { op, .. }
+            | Event::Requeued { op, .. }
+            | Event::Stale { op, .. }
+            | Event::Resumed { op }
+            | Event::Unclaimed { process: op }
             | Event::Keyed { op, .. }
             | Event::Process { op, .. }
             | Event::Used { op, .. }
@@ -284,92 +344,6 @@ impl Event {
             _ => (None, &[]),
         };
         own.into_iter().chain(others).copied()
-    }
-}
-
-/// How a client stopped waiting.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum GiveUp {
-    /// It cancelled, and not for a timeout: the user's Stop.
-    Stopped,
-    TimedOut,
-    /// It said nothing, but `client_timeout` has passed.
-    Inferred,
-    Disconnected,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum WarnReason {
-    InDoubt,
-    AnotherCaller,
-    /// The same caller, but the receipt's own client is still attached.
-    AnotherClient,
-    /// The caller has run something side-effecting since.
-    Overtaken,
-    /// The receipt cannot be given whole, or means nothing to this server process.
-    Unusable,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Verdict {
-    Join,
-    Replay,
-    Warn,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Action {
-    Replay,
-    Rerun,
-    Cancel,
-    Dismiss,
-    Stop,
-    Attach,
-    Input,
-    HandBack,
-    Interrupt,
-}
-
-impl Action {
-    pub fn word(self) -> &'static str {
-        match self {
-            Action::Replay => "replay",
-            Action::Rerun => "rerun",
-            Action::Cancel => "cancel",
-            Action::Dismiss => "dismiss",
-            Action::Stop => "stop",
-            Action::Attach => "attach to",
-            Action::Input => "type into",
-            Action::HandBack => "hand back",
-            Action::Interrupt => "interrupt",
-        }
-    }
-}
-
-/// From best to worst among those that are live; `Stopped` is not.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum LinkState {
-    Stopped,
-    Connected,
-    Connecting,
-    Lingering,
-    Failed,
-}
-
-impl LinkState {
-    pub fn word(self) -> &'static str {
-        match self {
-            LinkState::Stopped => "stopped",
-            LinkState::Connected => "connected",
-            LinkState::Connecting => "connecting",
-            LinkState::Lingering => "lingering",
-            LinkState::Failed => "failed",
-        }
     }
 }
 

@@ -10,11 +10,15 @@ mod recording;
 mod redact;
 mod secrets;
 mod tail;
+mod words;
 
-pub use event::{Action, Entry, Event, GiveUp, LinkState, Verdict, WarnReason};
+pub use event::{Entry, Event};
 pub use ids::{ClientId, LinkId, OpId, OpNumber};
 pub use lane::{Party, Span};
 pub use log::Medium;
 pub use recording::Recording;
-pub use secrets::{Secret, is_secret_name, secrets_in_command, secrets_in_variable};
+pub use secrets::{
+    Secret, is_secret_name, secrets_in_command, secrets_in_header, secrets_in_variable,
+};
 pub use tail::Tail;
+pub use words::{Action, GiveUp, LinkState, Retry, Verdict, WarnReason};

@@ -9,6 +9,7 @@ use super::lane::Record;
 use super::log::Log;
 use super::redact::Redactor;
 use super::{Entry, Medium, OpNumber, Secret, Span};
+use crate::sys::clock::Time;
 use crate::sys::home::Salt;
 use crate::text;
 
@@ -33,6 +34,12 @@ impl<M: Medium> Recording<M> {
     /// Keeps these values out of both files from now on.
     pub fn learn(&mut self, secrets: Vec<Secret>) {
         self.redactor.learn(secrets);
+    }
+
+    /// The same for credentials that come over the network. There is no end to those, so the
+    /// oldest make room.
+    pub fn learn_passing(&mut self, secrets: Vec<Secret>) {
+        self.redactor.learn_passing(secrets);
     }
 
     /// Adds a line of valid JSON to the lane.
@@ -85,6 +92,10 @@ impl<M: Medium> Recording<M> {
         std::mem::take(&mut self.lane.dropped) + std::mem::take(&mut self.journal.dropped)
     }
 
+    pub fn committed_size(&self) -> Option<u64> {
+        Some(self.lane.committed_size()? + self.journal.committed_size()?)
+    }
+
     pub fn committed_journal_size(&self) -> Option<u64> {
         self.journal.committed_size()
     }
@@ -94,6 +105,14 @@ impl<M: Medium> Recording<M> {
         let line = self.lane.read(span).ok()?;
         let record = Record::parse_for(op, &line).ok()?;
         self.redactor.refill(record.content(), &record.redacted).map(Cow::into_owned)
+    }
+
+    /// The message that was recorded at this time, and whether it holds a secret.
+    pub fn original_at(&self, at: Time, span: Span) -> Option<(String, bool)> {
+        let line = self.lane.read(span).ok()?;
+        let record = Record::parse(&line).ok().filter(|record| record.at == at)?;
+        let message = self.redactor.refill(record.content(), &record.redacted)?;
+        Some((message.into_owned(), !record.redacted.is_empty()))
     }
 
     /// An operation's message with names in the place of its secrets.

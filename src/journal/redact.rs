@@ -1,6 +1,7 @@
 //! Keeping known secrets off the disk, and putting them back into a receipt.
 
 use std::borrow::Cow;
+use std::collections::VecDeque;
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use super::secrets::{Secret, placeholder};
 use crate::sys::home::Salt;
 use crate::wire::json;
+
+const MOST_PASSING: usize = 2_048;
 
 /// Where a secret stood in a record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,11 +33,13 @@ pub(super) struct Redactor {
     /// Longest first, so that a secret wins over a part of itself.
     spellings: Vec<Spelling>,
     searcher: Option<AhoCorasick>,
+    /// The checks of the spellings that may be forgotten, oldest first.
+    passing: VecDeque<String>,
 }
 
 impl Redactor {
     pub(super) fn new(salt: Salt) -> Redactor {
-        Redactor { salt, spellings: Vec::new(), searcher: None }
+        Redactor { salt, spellings: Vec::new(), searcher: None, passing: VecDeque::new() }
     }
 
     pub(super) fn learn(&mut self, secrets: Vec<Secret>) {
@@ -42,7 +47,7 @@ impl Redactor {
         for Secret { name, value } in secrets {
             for text in spellings(&value) {
                 if self.spellings.iter().all(|spelling| spelling.text != text) {
-                    let check = self.salt.fingerprint([text.as_bytes()])[..8].to_owned();
+                    let check = check(&self.salt, &text);
                     self.spellings.push(Spelling { name: name.clone(), text, check });
                 }
             }
@@ -55,6 +60,23 @@ impl Redactor {
             self.searcher =
                 Some(searcher.expect("environments are far below the searcher's limits"));
         }
+    }
+
+    pub(super) fn learn_passing(&mut self, mut secrets: Vec<Secret>) {
+        // Anybody can send a header, and must not blank out the structure of messages with it.
+        secrets.retain(|secret| !secret.value.contains(['"', '{', '}', '[', ']', '\\']));
+        let mut fresh = Vec::new();
+        for text in secrets.iter().flat_map(|secret| spellings(&secret.value)) {
+            if self.spellings.iter().all(|spelling| spelling.text != text) && !fresh.contains(&text)
+            {
+                fresh.push(text);
+            }
+        }
+        self.passing.extend(fresh.iter().map(|text| check(&self.salt, text)));
+        for oldest in self.passing.drain(..self.passing.len().saturating_sub(MOST_PASSING)) {
+            self.spellings.retain(|spelling| spelling.check != oldest);
+        }
+        self.learn(secrets);
     }
 
     pub(super) fn redact<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, Vec<Redaction>) {
@@ -110,6 +132,10 @@ impl Redactor {
         let spelling = self.spellings.iter().find(|spelling| spelling.check == redaction.check)?;
         Some(&spelling.text)
     }
+}
+
+fn check(salt: &Salt, text: &str) -> String {
+    salt.fingerprint([text.as_bytes()])[..8].to_owned()
 }
 
 /// A value as it is, and as common encoders write it in a JSON string, or in JSON inside one.

@@ -42,6 +42,13 @@ pub fn secrets_in_variable(name: &str, value: &str) -> Vec<Secret> {
     found
 }
 
+/// For a header that is known to hold a credential.
+pub fn secrets_in_header(name: &str, value: &str) -> Vec<Secret> {
+    let mut found = Vec::new();
+    blank(name, value, &mut found);
+    found
+}
+
 /// The command as it may be stored, and the secrets that stood in it.
 pub fn secrets_in_command(command: &[String]) -> (Vec<String>, Vec<Secret>) {
     let mut found = Vec::new();

@@ -1,6 +1,6 @@
 //! One server process: starting it, pumping its pipes, and seeing its whole group out.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -40,10 +40,9 @@ pub struct Child {
 }
 
 /// Looks on the client's `PATH`, not the keeper's.
-pub fn find_program(launch: &Launch) -> Result<PathBuf> {
-    let program = launch.command.first().context("there is no command")?;
-    let path = launch.environment.iter().find(|(name, _)| name == "PATH");
-    let path = path.map_or(OsStr::new(DEFAULT_PATH), |(_, value)| value);
+pub fn find_program(launch: &Launch, words: &[OsString]) -> Result<PathBuf> {
+    let program = words.first().context("there is no command")?;
+    let path = launch.variable("PATH").unwrap_or(OsStr::new(DEFAULT_PATH));
     which::which_in(program, Some(path), &launch.cwd).map_err(|_| {
         let (shown, full) = (program.display(), Path::new(&launch.cwd).join(program));
         if program.as_encoded_bytes().contains(&b' ') && !full.exists() {
@@ -69,6 +68,7 @@ impl Child {
     pub fn spawn(
         link: LinkId,
         launch: &Launch,
+        words: &[OsString],
         own_backlog: Arc<Backlog>,
         to_client: Valve,
         inbox: &Inbox,
@@ -76,12 +76,12 @@ impl Child {
         let cwd = Path::new(&launch.cwd);
         let folder = FolderIdentity::of(cwd)
             .with_context(|| format!("the working directory {} no longer exists", cwd.display()))?;
-        let program = find_program(launch)?;
+        let program = find_program(launch, words)?;
         let mut command = Command::new(&program);
-        command.args(&launch.command[1..]).current_dir(cwd);
+        command.args(&words[1..]).current_dir(cwd);
         command.env_clear().envs(launch.environment.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        launch.inheritance.bequeath(&mut command, &launch.command[0]);
+        launch.inheritance.bequeath(&mut command, &words[0]);
         let mut child = tokio::process::Command::from(command).spawn().map_err(|cause| {
             anyhow!(
                 "cannot start {}: {cause}; if it is a script, check its #! line",

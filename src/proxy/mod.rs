@@ -2,19 +2,24 @@
 
 mod child;
 mod connection;
+mod http;
 mod keeper;
 mod outbox;
 mod shim;
 mod startup;
+mod watch;
 
+pub use http::Serving;
 pub use shim::run as run_shim;
-pub use startup::run as run_keeper;
+pub use startup::{run as run_keeper, serve};
+
+use std::sync::Arc;
 
 use tokio::sync::{mpsc, oneshot};
 
 use crate::control::{Launch, Reply};
 use crate::journal::{ClientId, LinkId, OpNumber};
-use crate::rules::Order;
+use crate::rules::{Order, Ticket};
 use crate::state::State;
 use crate::sys::process::Exit;
 
@@ -33,6 +38,13 @@ enum Input {
     StdinClosed(ClientId),
     /// With the most lines that the shim can have written.
     ClientGone(ClientId, u64),
+    Http(Box<http::Exchange>),
+    StreamClosed(Ticket, Arc<http::StreamState>),
+    Issued(http::Issued),
+    /// With the request that it is about.
+    FromRemote(LinkId, Option<u64>, http::News),
+    /// A watched file has changed.
+    Changed(LinkId),
     FromServer(LinkId, Vec<u8>),
     FromStderr(LinkId, Vec<u8>),
     ServerEnding(LinkId),

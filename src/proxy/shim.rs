@@ -78,10 +78,7 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// Returns the status to exit with.
 pub fn run(home: &Home, launch: Launch) -> Result<u8> {
-    let words =
-        [&launch.cwd].into_iter().chain(&launch.command).map(|word| word.as_encoded_bytes());
-    let definition: Vec<_> = [launch.name.as_bytes()].into_iter().chain(words).collect();
-    let folder = home.claim(&launch.name, &definition)?;
+    let folder = launch.claim_folder(home, None)?;
     let mut from_keeper = control::attach(&folder, launch.clone())?;
 
     let stream = from_keeper.get_ref().try_clone()?;

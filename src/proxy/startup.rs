@@ -2,35 +2,77 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use tokio::net::UnixListener;
+use anyhow::{Context, Result, ensure};
+use tokio::net::{TcpListener, UnixListener};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
+use super::http::{self, Serving, Upstream};
 use super::keeper::Keeper;
-use super::{Inbox, Input};
+use super::{Inbox, Input, child};
+use crate::config::Target;
 use crate::journal::Recording;
 use crate::rules::Engine;
 use crate::state::checkpoint::{self, LaneTail};
 use crate::sys::clock::Time;
-use crate::sys::home::ServerFolder;
+use crate::sys::home::{Home, ServerFolder};
 use crate::sys::process::{self, Leader};
 use crate::sys::{files, socket, stdio};
 
 /// Reads that may wait for the keeper's loop before their readers pause.
 const INBOX: usize = 64;
+const LOCK_PATIENCE: Duration = Duration::from_secs(8);
+
+/// The listening side of `serve`.
+struct Front {
+    listener: std::net::TcpListener,
+    serving: Serving,
+    upstream: Option<Upstream>,
+}
 
 /// Returns at once if the folder has a keeper already.
 pub fn run(folder: &ServerFolder) -> Result<()> {
-    let unwritable = || {
-        format!(
-            "cannot write to {}; make room or fix its permissions, or choose another home with --home",
-            folder.path.display()
-        )
+    let lock = folder.try_lock().with_context(|| unwritable(folder))?;
+    lock.map_or(Ok(()), |_lock| keep(folder, None))
+}
+
+/// A keeper in the foreground, until it is stopped.
+pub fn serve(home: &Home, mut serving: Serving) -> Result<()> {
+    let upstream = match &serving.launch.target {
+        Target::Url(endpoint) => Some(Upstream::new(endpoint, &serving.launch)?),
+        Target::Command(words) => child::find_program(&serving.launch, words).map(|_| None)?,
     };
-    let Some(_lock) = folder.try_lock().with_context(unwritable)? else { return Ok(()) };
+    let listener = http::bind(serving.address)?;
+    let folder = serving.launch.claim_folder(home, Some(&serving.address.to_string()))?;
+    serving.address = listener.local_addr()?;
+    // A command's keeper leaves within moments.
+    let deadline = Instant::now() + LOCK_PATIENCE;
+    let _lock = loop {
+        match folder.try_lock().with_context(|| unwritable(&folder))? {
+            Some(lock) => break lock,
+            None => ensure!(
+                Instant::now() < deadline,
+                "this server is being served already; give this one another --name"
+            ),
+        }
+        std::thread::sleep(Duration::from_millis(20));
+    };
+    keep(&folder, Some(Front { listener, serving, upstream }))
+}
+
+fn unwritable(folder: &ServerFolder) -> String {
+    format!(
+        "cannot write to {}; make room or fix its permissions, or choose another home with --home",
+        folder.path.display()
+    )
+}
+
+/// The caller holds the folder's lock.
+fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
+    let unwritable = || unwritable(folder);
+    process::raise_descriptor_limit();
     process::survive_file_size_limit()?;
     let lane = files::open_log(&folder.lane()).with_context(unwritable)?;
     let journal = files::open_log(&folder.journal()).with_context(unwritable)?;
@@ -49,29 +91,56 @@ pub fn run(folder: &ServerFolder) -> Result<()> {
 
     let listener = socket::listen(&folder.socket()).with_context(unwritable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(serve(folder.clone(), engine, [lane, journal], listener, leftovers))
+    let outcome = runtime.block_on(run_tasks(
+        folder.clone(),
+        engine,
+        [lane, journal],
+        listener,
+        leftovers,
+        front,
+    ));
+    // A lookup of a host name cannot be cancelled, and is not waited for.
+    runtime.shutdown_background();
+    outcome
 }
 
-async fn serve(
+async fn run_tasks(
     folder: ServerFolder,
     engine: Engine<File>,
     logs: [File; 2],
     listener: socket::Listener,
     leftovers: Vec<Leader>,
+    front: Option<Front>,
 ) -> Result<()> {
     let (inbox, inputs) = mpsc::channel(INBOX);
     listener.set_nonblocking(true)?;
     let accepting = tokio::spawn(accept(UnixListener::from_std(listener)?, inbox.clone()));
-    for kind in [SignalKind::terminate(), SignalKind::interrupt()] {
+    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
         let (mut signals, inbox) = (signal(kind)?, inbox.clone());
         tokio::spawn(async move {
             signals.recv().await;
             let _ = inbox.send(Input::Terminate).await;
         });
     }
-    let mut keeper = Keeper::new(folder.clone(), engine, logs, inbox);
+    let mut keeper = Keeper::new(folder.clone(), engine, logs, inbox.clone());
     leftovers.into_iter().for_each(|leader| keeper.end_leftover(leader));
-    stdio::release_stderr()?;
+    match front {
+        None => stdio::release_stderr()?,
+        Some(Front { listener, serving, upstream }) => {
+            keeper.serve(&serving, upstream.clone());
+            let path = upstream.as_ref().map_or("/mcp", |upstream| upstream.url.path());
+            eprintln!(
+                "lanewatch: serving {} at http://{}{path}",
+                serving.launch.name, serving.address
+            );
+            tokio::spawn(http::serve(
+                TcpListener::from_std(listener)?,
+                serving.into(),
+                upstream,
+                inbox,
+            ));
+        }
+    }
 
     // As a task, because waking the main future costs a system call each time.
     let keeper = tokio::spawn(keeper.run(inputs)).await?;

@@ -58,9 +58,7 @@ pub fn question(action: Action, server: &Server, op: &Operation) -> Question {
             "Interrupt it",
             "The process gets Ctrl-C or, on a server that cannot send that, is terminated.".into(),
         ),
-        Action::Dismiss | Action::Stop | Action::Attach | Action::Input => {
-            (format!("Dismiss {id}?"), "Dismiss", String::new())
-        }
+        _ => (format!("Dismiss {id}?"), "Dismiss", String::new()),
     };
     let target = format!(
         "{}: {} {}",
@@ -85,24 +83,38 @@ pub fn rerun_question(server: &Server, op: &Operation, edited: Option<&str>) -> 
     question
 }
 
-pub fn stop_question(names: &str, servers: &[&Server]) -> Question {
+pub fn server_question(action: Action, names: &str, servers: &[&Server]) -> Question {
     let open = servers.iter().flat_map(|server| status::in_flight(server)).count();
-    let cancelled = if open == 0 {
-        String::new()
-    } else {
-        format!(" {} in flight will be cancelled.", text::count(open, "call"))
+    let running = servers.iter().flat_map(|server| server.state.processes.running()).count();
+    let remark = |count, noun, fate| match count {
+        0 => String::new(),
+        _ => format!(" {} {fate}.", text::count(count, noun)),
     };
-    Question {
-        title: format!("Stop {names}?"),
-        target: servers
-            .iter()
-            .map(|server| server.state.definition.command.join(" "))
-            .collect::<Vec<_>>()
-            .join("; "),
-        consequence: format!(
-            "Its processes end, and agents lose its tools until they start it again.{cancelled}"
+    let (verb, confirm, consequence) = match action {
+        Action::Stop => (
+            "Stop",
+            "Stop the server",
+            format!(
+                "Its processes end, and agents lose its tools until they start it again.{}",
+                remark(open, "call", "in flight will be cancelled")
+            ),
         ),
-        confirm: "Stop the server",
+        _ => (
+            "Restart",
+            "Restart it",
+            format!(
+                "Its calls finish first, and its agents stay connected.{}",
+                remark(running, "running command", "may end with it")
+            ),
+        ),
+    };
+    let commands: Vec<_> =
+        servers.iter().map(|server| server.state.definition.command.join(" ")).collect();
+    Question {
+        title: format!("{verb} {names}?"),
+        target: commands.join("; "),
+        consequence,
+        confirm,
     }
 }
 
@@ -117,6 +129,8 @@ pub fn outcome(action: Action, target: &str) -> String {
         Action::Cancel => format!("Cancelled {target}."),
         Action::Dismiss => format!("Dismissed {target}."),
         Action::Stop => format!("Stopping {target}."),
+        Action::Reconnect => format!("Trying {target} now."),
+        Action::Restart => format!("{target} restarts once its calls have finished."),
         Action::HandBack => format!("The agent is told of {target} with its next tool result."),
         Action::Interrupt => format!("Interrupted {target}."),
         Action::Attach | Action::Input => String::new(),

@@ -2,6 +2,7 @@
 
 pub mod action;
 pub mod latency;
+pub mod link;
 pub mod mask;
 pub mod output;
 pub mod show;

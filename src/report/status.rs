@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use serde::Serialize;
 
 use super::mask::Secrets;
-use super::summary;
+use super::{link, summary};
 use crate::journal::LinkState;
 use crate::state::{Health, Operation, Process, Server, Survey};
 use crate::sys::clock::Time;
@@ -62,6 +62,7 @@ pub fn reason(server: &Server) -> Option<String> {
     match server.health() {
         Health::Unreadable => server.fault.clone(),
         Health::Dead => Some("its keeper died; the next client starts another".into()),
+        Health::Listening => None,
         Health::Link(_) => server.telling_link()?.reason.clone(),
     }
 }
@@ -90,11 +91,15 @@ pub fn processes(survey: &Survey) -> impl Iterator<Item = (&Server, &Process)> {
 pub fn json(survey: &Survey, now: Time) -> String {
     let describe = |(_, server): (usize, &Server)| {
         let definition = &server.state.definition;
+        let retry = server.telling_link().and_then(|link| link.retry);
         let attached = server.state.clients.values().filter(|client| client.detached.is_none());
         serde_json::json!({
             "name": server.name(),
             "state": server.health().word(),
             "reason": reason(server),
+            "attempt": retry.map(|retry| retry.attempt),
+            "next_attempt": retry.map(|retry| retry.at),
+            "listen": definition.listen,
             "project": definition.project(),
             "cwd": definition.cwd,
             "command": definition.command,
@@ -173,12 +178,12 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
     section(out, "Needs you", troubled.len(), troubled.iter().take(LISTED).map(row).collect())?;
 
     let rows = servers().map(|server| {
-        let tools = server.state.tools.as_ref().map(|tools| text::count(tools.len(), "tool"));
-        let since = server.telling_link().map_or(server.state.last_event, |link| link.since);
-        let notes = [reason(server), damage(server)].into_iter().flatten();
+        let tools = link::tools(server);
+        let notes =
+            [link::countdown(server, now), reason(server), damage(server)].into_iter().flatten();
         let notes: Vec<_> = notes.chain(server.state.profile_faults.iter().cloned()).collect();
         let ago = if server.health() == Health::Link(LinkState::Stopped) { " ago" } else { "" };
-        let state = format!("{} {}{ago}", server.health().word(), text::age(now.since(since)));
+        let state = format!("{} {}{ago}", server.health().word(), link::progress(server, now));
         vec![survey.label(server), state, tools.unwrap_or_default(), notes.join("; ")]
     });
     section(out, "Servers", servers().count(), rows.collect())?;

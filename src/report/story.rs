@@ -34,7 +34,10 @@ pub fn tell(server: &Server, op: &Operation) -> Vec<Sentence> {
     let mut story = vec![Sentence { at: op.began, tone: Tone::Plain, text: opening }];
     story.extend(history.steps.iter().filter_map(|step| sentence(server, op, step)));
 
-    let was_lost = history.steps.iter().any(|step| matches!(step.event, Event::Lost { .. }));
+    let was_lost = history
+        .steps
+        .iter()
+        .any(|step| matches!(step.event, Event::Lost { .. } | Event::Stale { .. }));
     if op.response.is_some() && history.original.is_none() && !was_lost {
         let to = if history.by_operator { "you" } else { "the client" };
         let text = format!("{}, and the answer was passed to {to}.", answered(op));
@@ -116,6 +119,7 @@ fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
                 GiveUp::Inferred => {
                     format!("The client gave up after {waited}, as inferred from client_timeout.")
                 }
+                GiveUp::StreamCut => format!("The client's connection broke after {waited}."),
                 GiveUp::Disconnected => {
                     format!("The client disconnected without the answer{said}.")
                 }
@@ -196,6 +200,22 @@ fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
         }
         Event::Operator { action: Action::Replay, .. } => {
             (Tone::Cure, "You asked for a replay.".into())
+        }
+        Event::Requeued { reason, .. } => {
+            (Tone::Trouble, format!("It was queued again: {reason}."))
+        }
+        Event::Stale { from, .. } => {
+            let age = text::duration(step.at.since(*from));
+            (
+                Tone::Cure,
+                format!("The server was down, so it got the answer that was stored {age} before."),
+            )
+        }
+        Event::Resumed { .. } => {
+            (Tone::Cure, "The client came back for the answer on a new stream.".into())
+        }
+        Event::Unclaimed { .. } => {
+            (Tone::Trouble, "Its handle has not been used for a minute.".into())
         }
         Event::Process { handle, .. } => {
             (Tone::Plain, format!("It started a process, with the handle {handle}."))

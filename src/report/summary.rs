@@ -80,6 +80,9 @@ pub fn answer(server: &Server, op: &Operation, secrets: Secrets) -> String {
 pub fn state_word(op: &Operation) -> &'static str {
     match (op.state, op.outcome) {
         _ if op.is_abandoned() => "abandoned",
+        _ if op.history().steps.iter().any(|step| matches!(step.event, Event::Stale { .. })) => {
+            "stale"
+        }
         (OpState::Delivered, Some(Outcome::Error)) => "error",
         (state, _) => state.word(),
     }
@@ -87,8 +90,11 @@ pub fn state_word(op: &Operation) -> &'static str {
 
 /// The same, where an orphan matters more than what became of the call that started it.
 pub fn need_word(server: &Server, op: &Operation) -> &'static str {
-    let orphan = server.state.processes.get(op.number).filter(|process| process.is_orphan());
-    orphan.map_or(state_word(op), |_| ProcessState::Orphaned.word())
+    let orphan = server.state.processes.get(op.number).filter(|process| process.is_adrift());
+    orphan.map_or(state_word(op), |process| match process.is_orphan() {
+        true => ProcessState::Orphaned.word(),
+        false => ProcessState::Unclaimed.word(),
+    })
 }
 
 /// Why an orphan, or a `lost` or `in-doubt` operation, needs a person.
@@ -99,6 +105,10 @@ pub fn trouble(server: &Server, op: &Operation) -> String {
                 "hand-back waits for the agent's next call".into()
             }
             Some(fate) => format!("its process {fate}, and the agent does not know"),
+            None if process.told.is_some() => format!(
+                "still running; its handle {} is unused, and may have been lost",
+                process.handle
+            ),
             None => format!("still running; its handle {} never reached the agent", process.handle),
         };
     }
@@ -116,6 +126,7 @@ pub fn trouble(server: &Server, op: &Operation) -> String {
                 GiveUp::TimedOut => "timed out",
                 GiveUp::Inferred => "timed out (inferred)",
                 GiveUp::Disconnected => "left",
+                GiveUp::StreamCut => "lost its connection",
             };
             let verb = if op.outcome == Some(Outcome::Error) { "failed" } else { "finished" };
             match at < op.ended {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::from_client::Start;
 use super::{Effect, Engine};
 use crate::journal::lane::Record;
-use crate::journal::{Action, ClientId, Event, LinkId, Medium, OpNumber, Party};
+use crate::journal::{Action, ClientId, Event, LinkId, LinkState, Medium, OpNumber, Party};
 use crate::state::{Operation, State};
 use crate::sys::clock::Time;
 use crate::wire::json::{self, Object};
@@ -28,6 +28,8 @@ pub enum Order {
     Input(OpNumber, String),
     Interrupt(OpNumber),
     HandBack(OpNumber),
+    Reconnect,
+    Restart,
 }
 
 impl<M: Medium> Engine<M> {
@@ -83,6 +85,16 @@ impl<M: Medium> Engine<M> {
             Order::HandBack(process) => {
                 self.permitted(Action::HandBack, process)?;
                 self.emit(Event::Operator { action: Action::HandBack, op: Some(process) });
+            }
+            Order::Reconnect => {
+                self.emit(Event::Operator { action: Action::Reconnect, op: None });
+                self.link_ids().into_iter().for_each(|link| self.reconnect(link));
+            }
+            Order::Restart => {
+                self.emit(Event::Operator { action: Action::Restart, op: None });
+                self.link_ids()
+                    .into_iter()
+                    .for_each(|link| self.restart(now, link, "you asked for a restart"));
             }
             Order::Stop => {
                 self.emit(Event::Operator { action: Action::Stop, op: None });
@@ -150,13 +162,16 @@ impl<M: Medium> Engine<M> {
     /// Ends every server and every shim. Whoever waits for an answer gets an error first.
     pub fn stop_links(&mut self, now: Time, reason: &str) {
         self.now = now;
-        let links: Vec<_> = self.links.keys().copied().collect();
+        let links = self.link_ids();
         for &id in &links {
             self.refuse_queue(id, reason);
             self.links[&id].calls().into_iter().for_each(|op| self.withdraw(op, reason));
         }
         for id in links {
-            if let Some(client) = self.links[&id].client {
+            if self.links[&id].outage.attempt > 0 || self.links[&id].outage.needs_auth {
+                self.set_link_state(id, LinkState::Stopped, None);
+            }
+            for client in self.links[&id].clients.clone() {
                 self.effects.push(Effect::Tell { client, text: reason.to_owned() });
                 self.release(client, 1);
             }

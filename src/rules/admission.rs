@@ -41,7 +41,9 @@ pub enum Concern {
 impl<M: Medium> Engine<M> {
     pub(super) fn needs_admission(&self, link: LinkId, tool: &str) -> bool {
         let link = &self.links[&link];
-        link.settings.asks_for_ids() || link.profile.drives_processes(tool)
+        let checks_headers =
+            || link.serves_http && link.tool(tool).is_some_and(|tool| !tool.mirrored.is_empty());
+        link.settings.asks_for_ids() || link.profile.drives_processes(tool) || checks_headers()
     }
 
     /// The request as it is to be sent, if that differs.
@@ -52,6 +54,9 @@ impl<M: Medium> Engine<M> {
         request: &Request<'_>,
         tool: &str,
     ) -> Result<Option<String>, Obstacle> {
+        if !self.check_parameters(link, op, request, tool) {
+            return Err(Obstacle::Answered);
+        }
         let mut arguments = request.arguments();
         let count = arguments.0.len();
         self.admit_key(link, op, request, tool, &mut arguments)?;
@@ -77,7 +82,7 @@ impl<M: Medium> Engine<M> {
 
     /// Gives the calls that wait for another their next chance, in their order.
     pub(super) fn release_held(&mut self) {
-        let holding = self.links.iter().filter(|(_, link)| !link.held.is_empty());
+        let holding = self.links.iter().filter(|(_, link)| !link.held.is_empty() && link.is_open());
         for id in holding.map(|(id, _)| *id).collect::<Vec<_>>() {
             let held = std::mem::take(&mut self.link(id).held);
             held.into_iter().rev().for_each(|queued| self.link(id).queue_first(queued));

@@ -25,6 +25,22 @@ pub struct Call {
     pub joiners: Vec<OpNumber>,
     pub next_progress: Time,
     pub concern: Concern,
+    pub gate: Gate,
+    pub resends: u32,
+    /// An HTTP client's `Mcp-Param` headers, until they have been checked.
+    pub parameters: Option<Vec<(String, String)>>,
+}
+
+/// What a queued request waits for, beside its link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Gate {
+    Open,
+    /// It is an `initialize`, to be answered as the link's own was.
+    Introduction,
+    /// It is a retry over HTTP, and the server has yet to accept its credential.
+    Unproven,
+    Proving,
+    Proven,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +67,9 @@ impl Call {
             joiners: Vec::new(),
             next_progress: Time(0),
             concern: Concern::None,
+            gate: Gate::Open,
+            resends: 0,
+            parameters: None,
         }
     }
 }
@@ -70,6 +89,9 @@ impl<M: Medium> Engine<M> {
             None => json::splice(request.line, &mut [(request.id, &ours)]),
         };
         self.effects.push(Effect::ToServer { link, line, request: Some(op) });
+        if self.links[&link].serves_http && self.links[&link].has_answered && !self.is_remote() {
+            self.accept_stream(op);
+        }
     }
 
     /// `id` is the response's, as a slice of it.
@@ -96,6 +118,7 @@ impl<M: Medium> Engine<M> {
             _ => {}
         }
         self.link_answered(call.link, response);
+        self.link(call.link).last_used = self.now;
         if kind == MethodKind::Housekeeping {
             self.learn_from(op, call.link, response, span);
         }
@@ -106,7 +129,7 @@ impl<M: Medium> Engine<M> {
                 (outcome, &waiter.progress_token, call.stage)
             {
                 let tokens = &mut self.link(call.link).task_tokens;
-                tokens.insert(upstream, token.clone());
+                tokens.insert(upstream, (waiter.client, token.clone()));
                 if tokens.len() > TASK_TOKENS_KEPT {
                     tokens.pop_first();
                 }
@@ -121,10 +144,8 @@ impl<M: Medium> Engine<M> {
                 };
             if kind == MethodKind::Tool && gave_up.is_none() {
                 line = self.amend(call.link, op, &call.concern, outcome == Outcome::Ok, line);
-            } else if self.links[&call.link].settings.asks_for_ids()
-                && self.state.operation(op).is_some_and(|op| op.subject.method == mcp::LIST_TOOLS)
-            {
-                line = self.add_arguments(call.link, &line).unwrap_or(line);
+            } else {
+                line = self.amend_list(call.link, op, line);
             }
             self.settle_waiter(op, waiter, Some(line));
         }
@@ -134,11 +155,18 @@ impl<M: Medium> Engine<M> {
     }
 
     fn learn_from(&mut self, op: OpNumber, link: LinkId, response: &Response<'_>, span: Span) {
+        if response.result.is_some() {
+            self.store_answer(link, op, span);
+        }
         match self.state.operation(op).map(|op| op.subject.method.as_str()) {
             Some(mcp::LIST_TOOLS) => _ = self.take_tools_page(link, response),
             Some(mcp::INITIALIZE | mcp::DISCOVER) => {
                 let Some((server, names)) = mcp::introduction(response.line) else { return };
-                self.link(link).introduction = Some(response.line.to_owned());
+                if self.has_method(op, mcp::INITIALIZE) {
+                    let link = self.link(link);
+                    (link.introduction, link.has_handshake) =
+                        (Some(response.line.to_owned()), true);
+                }
                 let capabilities =
                     names.iter().take(64).map(|name| self.recording.quote(name)).collect();
                 let server = self.quote_peer(&server);
@@ -260,6 +288,9 @@ impl<M: Medium> Engine<M> {
             Stage::Unsent => {}
             Stage::Sent { upstream } | Stage::Withdrawn { upstream } => {
                 self.link(call.link).upstream.remove(&upstream);
+                if call.stage == (Stage::Withdrawn { upstream }) {
+                    self.effects.push(Effect::Abandon { link: call.link, upstream });
+                }
             }
             Stage::Joined { original } => {
                 if let Some(running) = self.calls.get_mut(&original) {

@@ -30,11 +30,12 @@ fn comes_at(timeout: Duration, waited: Duration) -> bool {
 
 /// `runs_on` says that the server would leave its process running all the same.
 fn is_left_to_finish(op: &Operation, how: GiveUp, settings: &Settings, runs_on: bool) -> bool {
-    if settings.observes() || op.state != OpState::InFlight || op.kind() == MethodKind::Housekeeping
-    {
+    if op.state != OpState::InFlight || op.kind() == MethodKind::Housekeeping {
         return false;
     }
     match (settings.on_cancel, how) {
+        (_, GiveUp::StreamCut) => true,
+        _ if settings.observes() => false,
         (OnCancel::Forward, _) => false,
         (OnCancel::Auto, GiveUp::Stopped) => runs_on,
         (_, GiveUp::Disconnected) => op.side_effects,
@@ -141,10 +142,11 @@ impl<M: Medium> Engine<M> {
             }
         }
         match self.calls.get(&running).map(|call| call.stage) {
+            Some(Stage::Unsent) if running != op && self.calls[&running].waiter.is_some() => {}
             Some(Stage::Unsent) => self.cut_off(running, "its client gave up before it was sent"),
             _ if stops => {
                 let why = match how {
-                    GiveUp::Disconnected => {
+                    GiveUp::Disconnected | GiveUp::StreamCut => {
                         "the client disconnected, and the server was told to stop"
                     }
                     _ => "the client cancelled, and the server was told to stop",

@@ -1,43 +1,30 @@
-//! Clients: who they are, what they wait for, and what has been passed on to them.
+//! Clients: what they wait for, and what has been passed on to them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::ffi::OsString;
 
-use super::links::Link;
-use super::resume::{Mark, Resume};
+use super::resume::Mark;
 use super::timers::Timer;
-use super::{Effect, Engine};
-use crate::config::profile::Profile;
-use crate::config::{self, Settings};
+use super::{Effect, Engine, Route, Ticket};
+use crate::config::Settings;
 use crate::journal::lane::Record;
-use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber, Party, Secret, Span};
-use crate::state::Definition;
+use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
-use crate::wire::mcp::{self, Era, Peer};
+use crate::wire::mcp::Era;
 use crate::wire::message::Request;
 
 /// How many answers are remembered, for a cancellation that crosses one or a write that fails.
 const RECENT_ANSWERS: usize = 1024;
-
-pub struct Arrival<'a> {
-    pub definition: Definition,
-    pub settings: Settings,
-    pub environment: &'a [(OsString, OsString)],
-    pub secrets: Vec<Secret>,
-    /// The user's own, and a sentence for each that could not be read.
-    pub profiles: (Vec<Profile>, Vec<String>),
-    pub resume: Option<Resume>,
-}
+/// Fewer, since there can be a thousand sessions.
+const RECENT_ANSWERS_OVER_HTTP: usize = 64;
 
 pub struct Client {
     pub link: LinkId,
     pub settings: Settings,
     /// A fingerprint of the variables that could mean another account.
-    environment: String,
+    pub environment: String,
+    pub is_http: bool,
     /// Whether it has sent more than a probe.
     pub has_session: bool,
-    /// Whether its `initialize` was answered for the server, which needs no `initialized` then.
-    pub skips_initialized: bool,
     /// The last keeper's operations, by the ids of requests that are going to come again.
     pub inherited: BTreeMap<Box<str>, OpNumber>,
     pub mark: Mark,
@@ -56,6 +43,24 @@ pub struct Waiter {
     pub progress_token: Option<Box<str>>,
     pub era: Era,
     pub batch: Option<BatchId>,
+    pub ticket: Option<Ticket>,
+}
+
+impl Waiter {
+    pub fn new(
+        client: ClientId,
+        request: &Request<'_>,
+        batch: Option<BatchId>,
+        ticket: Option<Ticket>,
+    ) -> Waiter {
+        let progress_token = request.params.meta.progress_token.map(|token| token.get().into());
+        Waiter { client, id: request.id.into(), progress_token, era: request.era(), batch, ticket }
+    }
+
+    /// The way for a line that comes ahead of its answer.
+    pub fn route(&self) -> Route {
+        self.ticket.map_or(Route::Session, Route::Within)
+    }
 }
 
 pub struct Answered {
@@ -64,6 +69,7 @@ pub struct Answered {
     at: Time,
     /// The number of the line that carried it, counting from 1.
     line: u64,
+    ticket: Option<Ticket>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,11 +79,43 @@ pub struct BatchId(u64);
 #[derive(Default)]
 struct Batch {
     outstanding: usize,
-    /// Each with the operation that it answers and the client's id for that, if there is one.
-    answers: Vec<(String, Option<(OpNumber, Box<str>)>)>,
+    answers: Vec<(String, Option<Addressee>)>,
+    ticket: Option<Ticket>,
 }
 
+/// The operation that a line answers, and the client's id for that.
+type Addressee = (OpNumber, Box<str>);
+
 impl Client {
+    pub fn new(link: LinkId, settings: Settings) -> Client {
+        Client {
+            link,
+            settings,
+            environment: String::new(),
+            is_http: false,
+            has_session: false,
+            inherited: BTreeMap::new(),
+            mark: Mark::default(),
+            input_closed: false,
+            waiting: BTreeSet::new(),
+            lines_sent: 0,
+            recent: VecDeque::new(),
+            batches: BTreeMap::new(),
+        }
+    }
+
+    pub fn answered_on(&self, ticket: Ticket) -> Vec<OpNumber> {
+        let batches = self.batches.values().filter(|batch| batch.ticket == Some(ticket));
+        let held =
+            batches.flat_map(|batch| &batch.answers).filter_map(|(_, to)| Some(to.as_ref()?.0));
+        self.recent
+            .iter()
+            .filter(|answered| answered.ticket == Some(ticket))
+            .map(|answered| answered.op)
+            .chain(held)
+            .collect()
+    }
+
     pub fn recent_operations(&self) -> impl Iterator<Item = OpNumber> {
         self.recent.iter().map(|answered| answered.op).chain(self.held_in_batches())
     }
@@ -110,113 +148,24 @@ impl Client {
         Some((answered.op, answered.at))
     }
 
-    pub fn open_batch(&mut self) -> BatchId {
+    pub fn open_batch(&mut self, ticket: Option<Ticket>) -> BatchId {
         let id = BatchId(self.batches.last_key_value().map_or(0, |(last, _)| last.0 + 1));
         // The one outstanding item is the reading of the batch itself.
-        self.batches.insert(id, Batch { outstanding: 1, ..Batch::default() });
+        self.batches.insert(id, Batch { outstanding: 1, ticket, ..Batch::default() });
         id
     }
 
-    fn remember(&mut self, op: OpNumber, id: Box<str>, at: Time) {
+    fn remember(&mut self, op: OpNumber, id: Box<str>, at: Time, ticket: Option<Ticket>) {
         self.mark.closed.push(op);
-        if self.recent.len() == RECENT_ANSWERS {
+        if self.recent.len() == if self.is_http { RECENT_ANSWERS_OVER_HTTP } else { RECENT_ANSWERS }
+        {
             self.recent.pop_front();
         }
-        self.recent.push_back(Answered { op, id, at, line: self.lines_sent });
+        self.recent.push_back(Answered { op, id, at, line: self.lines_sent, ticket });
     }
 }
 
 impl<M: Medium> Engine<M> {
-    pub fn client_attached(&mut self, now: Time, arrival: Arrival<'_>) -> (ClientId, LinkId) {
-        self.now = now;
-        let Arrival { definition, settings, environment, secrets, profiles, resume } = arrival;
-        let is_local = config::runs_here(&definition.command);
-        self.recording.learn(secrets);
-        let Definition { name, command, cwd } = definition;
-        let command: Vec<_> = command.iter().map(|word| self.recording.quote(word)).collect();
-        let known = &self.state.definition;
-        if (&known.name, &known.command, &known.cwd) != (&name, &command, &cwd) {
-            self.emit(Event::Defined { name, command, cwd });
-        }
-
-        let ignored = settings.ignore_env.matcher();
-        let mut telling: Vec<_> =
-            environment.iter().filter(|(name, _)| !ignored.is_match(name)).collect();
-        telling.sort();
-        let variable = |(name, value): &&(OsString, OsString)| {
-            (
-                self.recording.quote(name.as_encoded_bytes()),
-                self.salt.fingerprint([value.as_encoded_bytes()]),
-            )
-        };
-        let variables = telling.iter().map(variable).collect();
-        let parts = telling.iter().flat_map(|(name, value)| [name, value]);
-        let environment = self.salt.fingerprint(parts.map(|part| part.as_encoded_bytes()));
-
-        let id = resume.as_ref().map_or(self.state.last_client.next(), |resume| resume.client);
-        let link = self.state.last_link.next();
-        let retry_window_ms = settings.retry_window.as_millis().try_into().unwrap_or(u64::MAX);
-        self.emit(Event::Attached { client: id, link, mode: settings.mode, retry_window_ms });
-        let own = self.links.entry(link).or_insert(Link::new(id, settings.clone()));
-        (own.identity.variables, own.is_local, own.own_profiles) =
-            (variables, is_local, profiles.0);
-        self.report_profile_faults(id, profiles.1);
-        if let Some(tools) = self.state.tools.clone() {
-            self.equip(link, &tools);
-        }
-        let client = Client {
-            link,
-            settings,
-            environment,
-            has_session: false,
-            skips_initialized: false,
-            inherited: BTreeMap::new(),
-            mark: Mark::default(),
-            input_closed: false,
-            waiting: BTreeSet::new(),
-            lines_sent: 0,
-            recent: VecDeque::new(),
-            batches: BTreeMap::new(),
-        };
-        self.clients.insert(id, client);
-        if let Some(resume) = resume {
-            self.resume(link, &resume);
-        }
-        (id, link)
-    }
-
-    fn report_profile_faults(&mut self, client: ClientId, faults: Vec<String>) {
-        for fault in &faults {
-            self.effects
-                .push(Effect::Tell { client, text: format!("{fault}; going on without it") });
-        }
-        if faults != self.state.profile_faults {
-            self.emit(Event::Profile { name: self.state.profile.clone(), faults });
-        }
-    }
-
-    /// The caller is known from the first request, and again from a fall-back to `initialize`.
-    pub(super) fn identify(&mut self, id: ClientId, request: &Request<'_>) {
-        let known = self.state.clients.get(&id).is_some_and(|client| !client.caller.is_empty());
-        if known && request.method != mcp::INITIALIZE {
-            return;
-        }
-        let agent = request.client();
-        let caller = self
-            .salt
-            .fingerprint([agent.name.as_bytes(), self.clients[&id].environment.as_bytes()]);
-        self.emit(Event::Identified { client: id, caller, agent: self.quote_peer(&agent) });
-        let link = self.clients[&id].link;
-        self.link(link).identity.agent = agent.name;
-        self.explain_lingering(link);
-    }
-
-    pub(super) fn quote_peer(&self, peer: &Peer) -> Box<Peer> {
-        let [name, version, protocol] =
-            [&peer.name, &peer.version, &peer.protocol].map(|text| self.recording.quote(text));
-        Box::new(Peer { name, version, protocol })
-    }
-
     /// The client will send no more, but may still be reading.
     pub fn client_closed_input(&mut self, now: Time, id: ClientId) {
         self.now = now;
@@ -224,7 +173,7 @@ impl<M: Medium> Engine<M> {
         client.input_closed = true;
         let link = client.link;
         self.timers.set(Timer::Drain(id), now + client.settings.linger);
-        self.fail_questions(link);
+        self.fail_questions(link, id);
     }
 
     pub(super) fn drain_expired(&mut self, id: ClientId) {
@@ -249,7 +198,11 @@ impl<M: Medium> Engine<M> {
 
     /// Ends the shim, and gives up on its behalf.
     pub(super) fn release(&mut self, client: ClientId, status: u8) {
-        let recent = self.clients.get_mut(&client).map(|client| std::mem::take(&mut client.recent));
+        let recent = self
+            .clients
+            .get_mut(&client)
+            .filter(|client| !client.is_http)
+            .map(|client| std::mem::take(&mut client.recent));
         self.released.extend(recent.map(|recent| (client, recent)));
         self.detach(client);
         self.effects.push(Effect::Release { client, status });
@@ -260,9 +213,9 @@ impl<M: Medium> Engine<M> {
         self.timers.clear(Timer::Drain(id));
         self.emit(Event::Detached { client: id });
         if let Some(link) = self.links.get_mut(&client.link) {
-            link.client = None;
+            link.clients.retain(|client| *client != id);
         }
-        self.fail_questions(client.link);
+        self.fail_questions(client.link, id);
         for (_, op) in client.waiting {
             self.give_up(op, GiveUp::Disconnected, None, &client.settings);
         }
@@ -286,11 +239,12 @@ impl<M: Medium> Engine<M> {
             client.mark.closed.push(op);
         }
         match (waiter.batch, answer) {
-            (None, None) => {}
+            (None, None) => self.effects.extend(waiter.ticket.map(Effect::Unanswered)),
             (None, Some(line)) => {
                 client.lines_sent += 1;
-                client.remember(op, key.0, self.now);
-                self.effects.push(Effect::ToClient { client: waiter.client, line });
+                client.remember(op, key.0, self.now, waiter.ticket);
+                let route = waiter.ticket.map_or(Route::Session, Route::Answer);
+                self.effects.push(Effect::ToClient { client: waiter.client, line, route });
             }
             (Some(id), answer) => {
                 if let Some((batch, line)) = client.batches.get_mut(&id).zip(answer) {
@@ -306,26 +260,37 @@ impl<M: Medium> Engine<M> {
         let batch = client.batches.get_mut(&batch_id)?;
         batch.outstanding -= 1;
         if batch.outstanding == 0 {
-            let batch =
-                client.batches.remove(&batch_id).filter(|batch| !batch.answers.is_empty())?;
+            let batch = client.batches.remove(&batch_id)?;
+            if batch.answers.is_empty() {
+                self.effects.extend(batch.ticket.map(Effect::Unanswered));
+                return None;
+            }
             client.lines_sent += 1;
             let (lines, answered): (Vec<_>, Vec<_>) = batch.answers.into_iter().unzip();
-            answered.into_iter().flatten().for_each(|(op, id)| client.remember(op, id, self.now));
+            answered
+                .into_iter()
+                .flatten()
+                .for_each(|(op, id)| client.remember(op, id, self.now, batch.ticket));
             let line = format!("[{}]", lines.join(","));
-            self.effects.push(Effect::ToClient { client: id, line });
+            let route = batch.ticket.map_or(Route::Session, Route::Answer);
+            self.effects.push(Effect::ToClient { client: id, line, route });
         }
         Some(())
     }
 
     /// Sends a line that answers no operation.
-    pub(super) fn pass_to_client(&mut self, id: ClientId, batch: Option<BatchId>, line: String) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        match batch.and_then(|batch| client.batches.get_mut(&batch)) {
+    pub(super) fn pass_to_client(&mut self, id: ClientId, route: Route, line: String) {
+        if let Some(client) = self.clients.get_mut(&id) {
+            client.lines_sent += 1;
+            self.effects.push(Effect::ToClient { client: id, line, route });
+        }
+    }
+
+    /// Answers a line that was no request.
+    pub(super) fn complain(&mut self, id: ClientId, batch: Option<BatchId>, line: String) {
+        match batch.and_then(|batch| self.clients.get_mut(&id)?.batches.get_mut(&batch)) {
             Some(batch) => batch.answers.push((line, None)),
-            None => {
-                client.lines_sent += 1;
-                self.effects.push(Effect::ToClient { client: id, line });
-            }
+            None => self.pass_to_client(id, Route::Session, line),
         }
     }
 

@@ -1,10 +1,10 @@
 //! What a client writes: requests, notifications, answers to the server's questions, and damage.
 
-use super::calls::Call;
+use super::calls::{Call, Gate};
 use super::clients::{BatchId, Waiter};
 use super::retry::Decision;
 use super::timers::Timer;
-use super::{Effect, Engine};
+use super::{Effect, Engine, Ticket};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
@@ -27,99 +27,125 @@ pub enum Start {
 
 /// Where a message came from.
 #[derive(Clone, Copy)]
-struct Source {
-    client: ClientId,
-    batch: Option<BatchId>,
+pub struct Source<'a> {
+    pub client: ClientId,
+    pub batch: Option<BatchId>,
+    pub ticket: Option<Ticket>,
+    pub parameters: Option<&'a [(String, String)]>,
 }
 
 impl<M: Medium> Engine<M> {
-    pub fn client_line(&mut self, now: Time, id: ClientId, line: Line<'_>) {
+    pub fn client_line(&mut self, now: Time, client: ClientId, line: Line<'_>) {
         self.now = now;
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        let source = Source { client: id, batch: None };
-        if line.is_blank() {
-            return;
-        }
+        self.client_input(Source { client, batch: None, ticket: None, parameters: None }, line);
+    }
+
+    pub(super) fn client_input(&mut self, source: Source<'_>, line: Line<'_>) {
+        let Some(client) = self.clients.get_mut(&source.client).filter(|_| !line.is_blank()) else {
+            return self.effects.extend(source.ticket.map(Effect::Unanswered));
+        };
         // A larger batch counts as one line that is not a message.
         let Some(members) = line.batch().filter(|members| members.len() <= MOST_IN_BATCH) else {
             return self.client_message(source, line);
         };
-        let batch = client.open_batch();
+        let batch = client.open_batch(source.ticket);
         for member in members {
             self.client_message(Source { batch: Some(batch), ..source }, member);
         }
-        self.count_down_batch(id, batch);
+        self.count_down_batch(source.client, batch);
     }
 
-    fn client_message(&mut self, source: Source, line: Line<'_>) {
-        let link = self.clients[&source.client].link;
+    fn client_message(&mut self, source: Source<'_>, line: Line<'_>) {
+        let Some(link) = self.clients.get(&source.client).map(|client| client.link) else { return };
         match line.message() {
-            Ok(Message::Request(request)) => self.client_request(source, &request),
+            Ok(Message::Request(request)) => return self.client_request(source, &request),
             Ok(Message::Notification(note)) if note.method == mcp::CANCELLED => {
                 self.client_cancelled(source.client, &note);
             }
-            Ok(Message::Notification(note)) => self.client_notification(source.client, &note),
+            Ok(Message::Notification(note)) => self.client_notification(link, &note),
             Ok(Message::Response(response)) => self.client_response(link, &response),
             Err(damage) => self.damaged_client_line(source, &damage),
         }
+        self.effects
+            .extend(source.ticket.filter(|_| source.batch.is_none()).map(Effect::Unanswered));
     }
 
-    fn client_request(&mut self, source: Source, request: &Request<'_>) {
+    fn client_request(&mut self, source: Source<'_>, request: &Request<'_>) {
         let client = source.client;
         if self.inherit(source, request) {
             return;
         }
         self.identify(client, request);
-        let is_handshake_stored =
-            self.take_over(client, request).is_some() && request.method == mcp::INITIALIZE;
+        let has_joined = self.take_over(client, request).is_some();
         let (link, op) = (self.clients[&client].link, self.state.last_op.next());
+        self.note_use(link);
         let tool = request.tool();
         let key = self.key_of(link, request, tool.as_deref());
-        let decision = match self.clients[&client].waiting.len() {
-            MOST_OPEN.. => {
-                Decision::Refuse(format!("this client already has {MOST_OPEN} requests open"))
-            }
-            _ => self.judge(client, request, tool.as_deref(), key.as_deref()),
+        let is_overloaded = self.clients[&client].waiting.len() >= MOST_OPEN;
+        let decision = match is_overloaded {
+            true => Decision::Refuse(format!("this client already has {MOST_OPEN} requests open")),
+            false => self.judge(client, request, tool.as_deref(), key.as_deref()),
         };
-        let runs =
-            !is_handshake_stored && (decision.runs() || self.links[&link].settings.observes());
-        if runs {
+        let runs = decision.runs() || self.links[&link].settings.observes();
+        let is_handshake = request.method == mcp::INITIALIZE;
+        if runs && !(has_joined && is_handshake) {
             self.prepare_link(link, request);
         }
-        let is_plain = tool.as_deref().is_none_or(|tool| !self.needs_admission(link, tool));
-        let sent_as =
-            (runs && is_plain && self.links[&link].is_open()).then(|| self.upstream_id(link));
+        let own = &self.links[&link];
+        let gate = match () {
+            // Otherwise the server would be greeted twice.
+            () if is_handshake && (has_joined || own.has_worked && !own.is_open()) => {
+                Gate::Introduction
+            }
+            () if !runs && !is_overloaded && own.serves_http && self.is_remote() => Gate::Unproven,
+            () => Gate::Open,
+        };
+        let is_plain = gate == Gate::Open
+            && tool.as_deref().is_none_or(|tool| !self.needs_admission(link, tool));
+        let sent_as = (runs && is_plain && own.is_open()).then(|| self.upstream_id(link));
         let record = Record { sent_as, ..Record::new(Party::Client, link).about(op) };
         let span = self.record(record, request.line);
         let start = if sent_as.is_some() { Start::Sent } else { Start::Queued };
         self.begin(op, (client, link), request, tool, span, start);
         self.await_answer(op, source, request);
+        self.calls.entry(op).and_modify(|call| {
+            (call.gate, call.parameters) = (gate, source.parameters.map(Vec::from))
+        });
 
-        if is_handshake_stored {
-            self.clients.entry(client).and_modify(|client| client.skips_initialized = true);
-            self.answer_handshake(link, op);
-            return;
-        }
-        if !runs {
-            // From here on the key stands for the keyless call that it repeats.
-            if let (Decision::Join(op) | Decision::Replay { original: op, .. }, Some(key)) =
-                (&decision, &key)
-                && !self.is_keyed(*op)
-            {
-                self.emit(Event::Keyed { op: *op, key: key.clone() });
-            }
-            return self.answer_retry(op, decision, key.is_some());
-        }
-        key.into_iter().for_each(|key| self.emit(Event::Keyed { op, key }));
-        self.note_repeat(op, &decision);
+        let goes_on = match gate {
+            Gate::Open => self.follow(op, decision, key),
+            Gate::Introduction => self.answer_handshake(link, op).is_none(),
+            _ => true,
+        };
         match sent_as {
             Some(upstream) => self.send(op, upstream, request),
-            None => self.enqueue_request(op, request.line),
+            None if goes_on => self.enqueue_request(op, request.line),
+            None => {}
         }
     }
 
+    /// Answers a retry, or journals what there is to say of a call that runs. Says whether it does.
+    pub(super) fn follow(&mut self, op: OpNumber, decision: Decision, key: Option<String>) -> bool {
+        let observes =
+            self.calls.get(&op).is_some_and(|call| self.links[&call.link].settings.observes());
+        if decision.runs() || observes {
+            key.into_iter().for_each(|key| self.emit(Event::Keyed { op, key }));
+            self.note_repeat(op, &decision);
+            return true;
+        }
+        // From here on the key stands for the keyless call that it repeats.
+        if let (Decision::Join(op) | Decision::Replay { original: op, .. }, Some(key)) =
+            (&decision, &key)
+            && !self.is_keyed(*op)
+        {
+            self.emit(Event::Keyed { op: *op, key: key.clone() });
+        }
+        self.answer_retry(op, decision, key.is_some());
+        false
+    }
+
     /// Says whether the last keeper had this request, and it is settled from the files.
-    fn inherit(&mut self, source: Source, request: &Request<'_>) -> bool {
+    fn inherit(&mut self, source: Source<'_>, request: &Request<'_>) -> bool {
         let client = self.clients.get_mut(&source.client);
         let Some(earlier) = client.and_then(|client| client.inherited.remove(request.id)) else {
             return false;
@@ -158,14 +184,8 @@ impl<M: Medium> Engine<M> {
         self.calls.insert(op, Call::new(link));
     }
 
-    fn await_answer(&mut self, op: OpNumber, source: Source, request: &Request<'_>) {
-        let waiter = Waiter {
-            client: source.client,
-            id: request.id.into(),
-            progress_token: request.params.meta.progress_token.map(|token| token.get().into()),
-            era: request.era(),
-            batch: source.batch,
-        };
+    fn await_answer(&mut self, op: OpNumber, source: Source<'_>, request: &Request<'_>) {
+        let waiter = Waiter::new(source.client, request, source.batch, source.ticket);
         self.add_waiter(op, &waiter);
         self.calls.entry(op).and_modify(|call| call.waiter = Some(waiter));
         // Agents time tool calls. A handshake or a subscription has limits of its own.
@@ -176,15 +196,15 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn client_notification(&mut self, id: ClientId, note: &Notification<'_>) {
-        let Some(client) = self.clients.get_mut(&id) else { return };
-        let link = client.link;
-        let withheld =
-            if note.method == mcp::INITIALIZED && std::mem::take(&mut client.skips_initialized) {
-                Some("the server has had its handshake")
-            } else {
-                (!self.links[&link].accepts_notifications()).then_some("the server is not running")
-            };
+    fn client_notification(&mut self, link: LinkId, note: &Notification<'_>) {
+        let own = self.link(link);
+        let withheld = if note.method == mcp::INITIALIZED
+            && std::mem::replace(&mut own.is_initialized, true)
+        {
+            Some("the server has had its handshake")
+        } else {
+            (!own.accepts_notifications()).then_some("the server is not running")
+        };
         self.record(Record::new(Party::Client, link).withheld(withheld), note.line);
         if withheld.is_none() {
             self.enqueue_notification(link, note.line);
@@ -203,8 +223,8 @@ impl<M: Medium> Engine<M> {
     }
 
     /// Fails the one request or question that the line belongs to.
-    fn damaged_client_line(&mut self, source: Source, damage: &Damage<'_>) {
-        let (Source { client, batch }, link) = (source, self.clients[&source.client].link);
+    fn damaged_client_line(&mut self, source: Source<'_>, damage: &Damage<'_>) {
+        let (Source { client, batch, .. }, link) = (source, self.clients[&source.client].link);
         let fault = damage.to_string();
         let record = Record::new(Party::Client, link).withheld(&*fault);
         match Message::parse(&damage.outline) {
@@ -234,7 +254,7 @@ impl<M: Medium> Engine<M> {
                 let text = format!("lanewatch: the line is {fault}");
                 let line = answer::error(id.unwrap_or("null"), code, &text);
                 self.record(Record::ours(Party::Client, link), &line);
-                self.pass_to_client(client, batch, line);
+                self.complain(client, batch, line);
             }
         }
     }

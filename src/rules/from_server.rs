@@ -1,42 +1,53 @@
-//! What a server writes: responses, progress, notifications, questions of its own, and noise.
+//! What a server writes: responses, progress, notifications and noise.
 
 use std::time::Duration;
 
-use super::Engine;
-use super::links::Upstream;
+use super::calls::Gate;
+use super::clients::Waiter;
+use super::links::{Phase, Upstream};
 use super::teardown::telling_line;
+use super::{Engine, Route};
 use crate::journal::lane::Record;
-use crate::journal::{Event, LinkId, Medium, Party};
+use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
 use crate::wire::lines::{Damage, Line};
-use crate::wire::message::{Message, Notification, Request, Response, decode};
-use crate::wire::{answer, json, mcp};
+use crate::wire::message::{Message, Notification, Response, decode};
+use crate::wire::{json, mcp};
 
 /// Every progress message is in the lane; the journal takes one this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 const STDERR_LINES_KEPT: usize = 8;
-/// Questions that one server may have open at once.
-const MOST_QUESTIONS: usize = 10_000;
 
-const NO_CLIENT: &str = "no client is there to answer";
 const NOBODY_WAITS: &str = "nobody is waiting for it";
 
+pub type Recipient = (ClientId, Route);
+
 /// An id that lanewatch gave out. Some peers send a number back as a string.
-fn own_id(json: &str) -> Option<u64> {
+pub fn own_id(json: &str) -> Option<u64> {
     json.trim_matches('"').parse().ok()
 }
 
 impl<M: Medium> Engine<M> {
     pub fn server_line(&mut self, now: Time, link: LinkId, line: Line<'_>) {
+        self.server_line_within(now, link, None, line);
+    }
+
+    /// `within` is the request on whose stream the line came.
+    pub fn server_line_within(
+        &mut self,
+        now: Time,
+        link: LinkId,
+        within: Option<u64>,
+        line: Line<'_>,
+    ) {
         self.now = now;
-        if !self.links.contains_key(&link) {
-            return;
-        }
+        let Some(own) = self.links.get_mut(&link) else { return };
+        own.pulse.last_heard = now;
         match line.batch() {
             Some(members) if members.iter().any(|member| member.message().is_ok()) => {
-                members.into_iter().for_each(|member| self.server_message(link, member));
+                members.into_iter().for_each(|member| self.server_message(link, within, member));
             }
-            _ => self.server_message(link, line),
+            _ => self.server_message(link, within, line),
         }
     }
 
@@ -61,14 +72,14 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn server_message(&mut self, link: LinkId, line: Line<'_>) {
+    fn server_message(&mut self, link: LinkId, within: Option<u64>, line: Line<'_>) {
         match line.message() {
             Ok(Message::Response(response)) => self.server_response(link, &response),
-            Ok(Message::Request(request)) => self.server_question(link, &request),
+            Ok(Message::Request(request)) => self.server_question(link, within, &request),
             Ok(Message::Notification(note)) => match &*note.method {
                 mcp::PROGRESS => self.server_progress(link, &note),
                 mcp::CANCELLED => self.server_cancelled(link, &note),
-                _ => self.server_notification(link, &note),
+                _ => self.server_notification(link, within, &note),
             },
             Err(damage) => self.damaged_server_line(link, &damage),
         }
@@ -78,54 +89,112 @@ impl<M: Medium> Engine<M> {
         self.links[&link].upstream.get(&own_id(id)?).copied()
     }
 
+    fn waiter_behind(&self, link: LinkId, upstream: u64) -> Option<(OpNumber, &Waiter)> {
+        let Upstream::Call(op) = *self.links[&link].upstream.get(&upstream)? else { return None };
+        let call = self.calls.get(&op)?;
+        let joined =
+            || call.joiners.iter().find_map(|retry| self.calls.get(retry)?.waiter.as_ref());
+        Some((
+            op,
+            call.waiter
+                .as_ref()
+                .or_else(joined)
+                .filter(|w| self.links[&link].clients.contains(&w.client))?,
+        ))
+    }
+
+    /// Who waits for the call that a message arose in. Stdio does not say, so there the newest
+    /// call is taken for it.
+    pub(super) fn concerned(&self, link: LinkId, within: Option<u64>) -> Option<Recipient> {
+        let own = &self.links[&link];
+        let guesses =
+            own.upstream.keys().rev().copied().filter(|_| own.serves_http && !self.is_remote());
+        let mut waiters =
+            within.into_iter().chain(guesses).filter_map(|id| self.waiter_behind(link, id));
+        let (_, waiter) =
+            waiters.find(|(op, _)| within.is_some() || !self.has_method(*op, mcp::LISTEN))?;
+        Some((waiter.client, waiter.route()))
+    }
+
+    fn everyone(&self, link: LinkId, line: &str) -> Vec<(Recipient, String)> {
+        self.links[&link]
+            .clients
+            .iter()
+            .map(|&client| ((client, Route::Session), line.to_owned()))
+            .collect()
+    }
+
     fn server_response(&mut self, link: LinkId, response: &Response<'_>) {
         let record = Record::new(Party::Server, link);
         // An error about a request that the server could not read has no id to remap.
         let Some(id) = response.id else {
-            return self.relay(record, response.line, Some(response.line.to_owned()));
+            return self.relay(record, response.line, self.everyone(link, response.line));
         };
-        match self.upstream(link, id) {
-            Some(Upstream::Call(op)) => self.answered(op, id, response),
-            Some(own) => {
-                if !matches!(own, Upstream::Poll(_)) {
-                    self.record(
-                        record.withheld("it answers lanewatch's own request"),
-                        response.line,
-                    );
-                }
-                own_id(id).and_then(|id| self.link(link).upstream.remove(&id));
-                match own {
-                    Upstream::Greeting => self.greeted(link, response),
-                    Upstream::Poll(process) => self.polled(link, process, response),
-                    _ => self.own_tools_page(link, response),
+        let own = match self.upstream(link, id) {
+            Some(Upstream::Call(op)) => return self.answered(op, id, response),
+            Some(own) => own,
+            None => return self.relay(record, response.line, None),
+        };
+        let record = record.withheld("it answers lanewatch's own request");
+        let span =
+            if own.is_recorded() { self.record(record, response.line) } else { Span::default() };
+        own_id(id).and_then(|id| self.link(link).upstream.remove(&id));
+        match own {
+            Upstream::Greeting => self.greeted(link, response),
+            Upstream::Tools => self.own_tools_page(link, response, span),
+            Upstream::Poll(process) => self.polled(link, process, response),
+            Upstream::Keepalive => self.keepalive_answered(link, Some(response)),
+            Upstream::Proof(op) => {
+                self.link_answered(link, response);
+                self.calls.entry(op).and_modify(|call| call.gate = Gate::Proven);
+            }
+            Upstream::Call(_) | Upstream::Arrangement => {}
+        }
+    }
+
+    /// Records a server's line, and passes it on as each recipient is to have it.
+    pub(super) fn relay(
+        &mut self,
+        record: Record<'_>,
+        line: &str,
+        onward: impl IntoIterator<Item = (Recipient, String)>,
+    ) {
+        let mut onward = onward.into_iter().peekable();
+        self.record(record.withheld(onward.peek().is_none().then_some(NOBODY_WAITS)), line);
+        onward.for_each(|((client, route), line)| self.pass_to_client(client, route, line));
+    }
+
+    fn server_notification(&mut self, link: LinkId, within: Option<u64>, note: &Notification<'_>) {
+        let (record, own) = (Record::new(Party::Server, link), &self.links[&link]);
+        let is_returning =
+            matches!(own.phase, Phase::Greeting | Phase::Listing) && own.tools.is_some();
+        if note.method == mcp::TOOLS_CHANGED && is_returning {
+            self.record(record.withheld("lanewatch compares the tools itself"), note.line);
+            return;
+        }
+        let onward = match note.params.meta.subscription {
+            Some(ours) => {
+                let is_repeat =
+                    |op| self.calls[&op].resends > 0 && note.method.ends_with("/acknowledged");
+                let waiter = own_id(ours.get()).and_then(|id| self.waiter_behind(link, id));
+                let retagged = waiter.filter(|(op, _)| !is_repeat(*op)).map(|(_, waiter)| {
+                    (
+                        (waiter.client, waiter.route()),
+                        json::splice(note.line, &mut [(ours.get(), &waiter.id)]),
+                    )
+                });
+                retagged.into_iter().collect()
+            }
+            None => {
+                let is_for_all =
+                    note.method.ends_with("/list_changed") || note.method.ends_with("/updated");
+                match self.concerned(link, within).filter(|_| within.is_some() || !is_for_all) {
+                    Some(recipient) => vec![(recipient, note.line.to_owned())],
+                    None => self.everyone(link, note.line),
                 }
             }
-            None => _ = self.record(record.withheld(NOBODY_WAITS), response.line),
-        }
-    }
-
-    /// Records a server's line, and passes `onward` to the link's client if there are both.
-    fn relay(&mut self, record: Record<'_>, line: &str, onward: Option<String>) {
-        let onward = self.links[&record.link].client.zip(onward);
-        self.record(record.withheld(onward.is_none().then_some(NOBODY_WAITS)), line);
-        if let Some((client, line)) = onward {
-            self.pass_to_client(client, None, line);
-        }
-    }
-
-    fn server_notification(&mut self, link: LinkId, note: &Notification<'_>) {
-        let onward = match note.params.meta.subscription {
-            None => Some(note.line.to_owned()),
-            Some(ours) => self
-                .client_id_for(link, ours.get())
-                .map(|theirs| json::splice(note.line, &mut [(ours.get(), theirs)])),
         };
-        self.relay(Record::new(Party::Server, link), note.line, onward);
-    }
-
-    fn client_id_for(&self, link: LinkId, upstream: &str) -> Option<&str> {
-        let Upstream::Call(op) = self.upstream(link, upstream)? else { return None };
-        Some(&self.calls.get(&op)?.waiter.as_ref()?.id)
+        self.relay(record, note.line, onward);
     }
 
     fn server_progress(&mut self, link: LinkId, note: &Notification<'_>) {
@@ -134,19 +203,19 @@ impl<M: Medium> Engine<M> {
         let with_token = |theirs: &str| json::splice(note.line, &mut [(ours, theirs)]);
         let Some(Upstream::Call(op)) = self.upstream(link, ours) else {
             let task = own_id(ours).and_then(|id| self.links[&link].task_tokens.get(&id));
-            return self.relay(record, note.line, task.map(|theirs| with_token(theirs)));
+            let task = task.filter(|(client, _)| self.clients.contains_key(client));
+            let onward =
+                task.map(|(client, theirs)| ((*client, Route::Session), with_token(theirs)));
+            return self.relay(record, note.line, onward);
         };
         let interested = [op].into_iter().chain(self.calls[&op].joiners.iter().copied());
         let onward: Vec<_> = interested
             .filter_map(|op| self.calls.get(&op)?.waiter.as_ref())
-            .filter_map(|waiter| Some((waiter.client, with_token(waiter.progress_token.as_ref()?))))
+            .filter_map(|waiter| {
+                Some(((waiter.client, waiter.route()), with_token(waiter.progress_token.as_ref()?)))
+            })
             .collect();
-        self.record(
-            record.about(op).withheld(onward.is_empty().then_some(NOBODY_WAITS)),
-            note.line,
-        );
-        onward.into_iter().for_each(|(client, line)| self.pass_to_client(client, None, line));
-
+        self.relay(record.about(op), note.line, onward);
         if let Some(call) = self.calls.get_mut(&op).filter(|call| call.next_progress <= self.now)
             && let Some(done) = decode(note.params.progress)
         {
@@ -162,59 +231,22 @@ impl<M: Medium> Engine<M> {
         let record = Record::new(Party::Server, link);
         let named = note.params.request_id.map_or("", |id| id.get());
         let questions = &mut self.link(link).questions;
-        if let Some((ours, _)) = questions.extract_if(.., |_, theirs| &**theirs == named).next() {
+        if let Some((ours, (_, client))) =
+            questions.extract_if(.., |_, (theirs, _)| &**theirs == named).next()
+        {
             let onward = json::splice(note.line, &mut [(named, &ours.to_string())]);
-            return self.relay(record, note.line, Some(onward));
+            return self.relay(record, note.line, [((client, Route::Session), onward)]);
         }
-        let is_subscription =
-            |op| self.state.operation(op).is_some_and(|op| op.subject.method == mcp::LISTEN);
-        match (self.upstream(link, named), self.client_id_for(link, named)) {
-            (Some(Upstream::Call(op)), Some(theirs)) if is_subscription(op) => {
-                let tag = note.params.meta.subscription.map(|tag| (tag.get(), theirs));
-                let mut edits: Vec<_> = [(named, theirs)].into_iter().chain(tag).collect();
-                let onward = json::splice(note.line, &mut edits);
-                self.relay(record.about(op), note.line, Some(onward));
+        match own_id(named).and_then(|id| self.waiter_behind(link, id)) {
+            Some((op, waiter)) if self.has_method(op, mcp::LISTEN) => {
+                let tag = note.params.meta.subscription.map(|tag| (tag.get(), &*waiter.id));
+                let mut edits: Vec<_> = [(named, &*waiter.id)].into_iter().chain(tag).collect();
+                let onward = ((waiter.client, waiter.route()), json::splice(note.line, &mut edits));
+                self.relay(record.about(op), note.line, [onward]);
                 self.end_subscription(op, "the server ended the subscription");
             }
             _ => self.relay(record, note.line, None),
         }
-    }
-
-    /// Its id is replaced by one that no other generation has used, so that a late approval
-    /// never answers a newer question.
-    fn server_question(&mut self, id: LinkId, request: &Request<'_>) {
-        let record = Record::new(Party::Server, id);
-        let listening = self.links[&id].client.filter(|client| !self.clients[client].input_closed);
-        let client = match listening {
-            Some(client) if self.links[&id].questions.len() < MOST_QUESTIONS => client,
-            _ => {
-                let why = listening.map_or(NO_CLIENT, |_| "too many requests are open");
-                self.record(record.withheld(why), request.line);
-                return self.fail_question(id, request.id, why);
-            }
-        };
-        let ours = self.upstream_id(id);
-        self.link(id).questions.insert(ours, request.id.into());
-        self.record(Record { sent_as: Some(ours), ..record }, request.line);
-        let line = json::splice(request.line, &mut [(request.id, &ours.to_string())]);
-        self.pass_to_client(client, None, line);
-    }
-
-    /// The server's own id for the question that the client knows under `ours`.
-    pub(super) fn take_question(&mut self, link: LinkId, ours: &str) -> Option<Box<str>> {
-        self.link(link).questions.remove(&own_id(ours)?)
-    }
-
-    pub(super) fn fail_questions(&mut self, id: LinkId) {
-        let Some(link) = self.links.get_mut(&id) else { return };
-        for theirs in std::mem::take(&mut link.questions).into_values() {
-            self.fail_question(id, &theirs, NO_CLIENT);
-        }
-    }
-
-    fn fail_question(&mut self, link: LinkId, theirs: &str, why: &str) {
-        let line = answer::error(theirs, answer::PROXY_ERROR, &format!("lanewatch: {why}"));
-        self.say_to_server(link, None, line);
     }
 
     /// Never forwarded. If it can be told which call or question it belongs to, that one fails.

@@ -144,6 +144,11 @@ impl<M: Medium> Engine<M> {
                     "{path} cannot be hashed ({cause}); leave {EXPECTED_HASH} out to write anyway"
                 )
             })?;
+            if expected == MISSING && hash != MISSING {
+                return Err(format!(
+                    "{path} already exists. Read it, and base the write on what it holds"
+                ));
+            }
             if hash != expected {
                 return Err(format!(
                     "{path} has changed, and no longer matches {EXPECTED_HASH}. Read it again, and \

@@ -134,8 +134,14 @@ impl<M: Medium> Engine<M> {
         }
     }
 
+    pub(super) fn amend_list(&self, link: LinkId, op: OpNumber, line: String) -> String {
+        let is_due =
+            self.links[&link].settings.asks_for_ids() && self.has_method(op, mcp::LIST_TOOLS);
+        is_due.then(|| self.add_arguments(link, &line)).flatten().unwrap_or(line)
+    }
+
     /// A tool list in which side-effecting tools ask for a key, and file tools take a hash.
-    pub(super) fn add_arguments(&self, link: LinkId, response: &str) -> Option<String> {
+    fn add_arguments(&self, link: LinkId, response: &str) -> Option<String> {
         let definitions = json::items(json::find(response, &["result", "tools"])?)?;
         let widen = |definition| {
             let tool = Tool::of(definition).filter(|tool| tool.fault.is_none())?;

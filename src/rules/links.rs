@@ -1,37 +1,38 @@
-//! A link's life: starting its server, holding requests until it is ready, and ending it.
+//! One connection to the real server, and what is known about it across its restarts.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
 use globset::GlobSet;
 
-use super::calls::Stage;
-use super::teardown::START_GRACE;
-use super::timers::Timer;
+use super::keepalive::Pulse;
+use super::outage::Outage;
 use super::{Effect, Engine};
 use crate::config::Settings;
 use crate::config::profile::Profile;
 use crate::journal::{ClientId, Event, LinkId, LinkState, Medium, OpNumber};
 use crate::sys::clock::Time;
-use crate::sys::process::Leader;
 use crate::wire::answer;
 use crate::wire::json::Object;
-use crate::wire::mcp::{self, Era, Tool};
-use crate::wire::message::{Message, Request, Response};
-
-/// A server that keeps exiting is started at most this often.
-const RESTART_INTERVAL: Duration = Duration::from_secs(1);
-/// With this much queued, the keeper stops reading from the client.
-const BACKLOG: usize = 4 << 20;
+use crate::wire::mcp::Tool;
 
 pub struct Link {
-    pub client: Option<ClientId>,
+    /// Only HTTP clients share one.
+    pub clients: Vec<ClientId>,
     /// Its client's, which still apply after that has left.
     pub settings: Settings,
     pub identity: Identity,
     /// Whether the server sees this machine's files.
     pub is_local: bool,
+    /// Whether its clients come over HTTP, where one session's end says little about the next.
+    pub serves_http: bool,
+    pub is_public: bool,
+    /// For a server at a URL, whether the keeper has a connection to it, working or not.
+    pub has_connection: bool,
+    pub outage: Outage,
+    pub pulse: Pulse,
+    pub plan: Plan,
+    pub last_used: Time,
     pub phase: Phase,
     /// Whether lanewatch is ending the server for good.
     pub closing: bool,
@@ -39,6 +40,11 @@ pub struct Link {
     pub has_worked: bool,
     /// Whether the current one has answered at all.
     pub has_answered: bool,
+    /// Whether the current process or session has had the `initialize`, and the `initialized`.
+    pub has_handshake: bool,
+    pub is_initialized: bool,
+    /// The requests that set a session up, by what they set, for the next one.
+    pub arrangements: BTreeMap<String, String>,
     /// Whether the link's first request was `server/discover`, and its first process still runs.
     pub probing: bool,
     pub next_start: Time,
@@ -53,9 +59,9 @@ pub struct Link {
     /// Counts requests in both directions, across generations.
     pub last_id: u64,
     pub upstream: BTreeMap<u64, Upstream>,
-    /// The server's open requests: its own id for each of ours.
-    pub questions: BTreeMap<u64, Box<str>>,
-    pub task_tokens: BTreeMap<u64, Box<str>>,
+    /// The server's open requests: for each of our ids, its own and who was asked.
+    pub questions: BTreeMap<u64, (Box<str>, ClientId)>,
+    pub task_tokens: BTreeMap<u64, (ClientId, Box<str>)>,
 
     /// The client's `initialize`, for the next process.
     pub handshake: Option<String>,
@@ -63,7 +69,9 @@ pub struct Link {
     pub introduction: Option<String>,
     /// In the newer era, the `_meta` that every request needs.
     pub protocol_meta: Option<String>,
-    has_called_tool: bool,
+    pub has_called_tool: bool,
+    /// The cursor of the page that lanewatch has asked for.
+    pub cursor: Option<String>,
     pub tool_pages: BTreeMap<String, Tool>,
     /// Its own list, or else the last that any link had: the same tool can write under one
     /// environment and only read under another.
@@ -76,6 +84,7 @@ pub struct Link {
 /// Whose link it is.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Identity {
+    pub caller: String,
     pub agent: String,
     /// The variables that could mean another account, each with a fingerprint of its value.
     pub variables: BTreeSet<(String, String)>,
@@ -94,6 +103,17 @@ pub enum Phase {
     Ending,
 }
 
+/// Why the server is ending, or is about to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plan {
+    None,
+    /// Once its calls have finished.
+    Restart,
+    /// It was idle, and the next request starts it again.
+    Sleep,
+    Hung,
+}
+
 /// Whose request an upstream id is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Upstream {
@@ -101,6 +121,16 @@ pub enum Upstream {
     Greeting,
     Tools,
     Poll(OpNumber),
+    Keepalive,
+    /// Asks whether the server accepts this retry's credential.
+    Proof(OpNumber),
+    Arrangement,
+}
+
+impl Upstream {
+    pub fn is_recorded(self) -> bool {
+        !matches!(self, Upstream::Poll(_) | Upstream::Keepalive)
+    }
 }
 
 pub struct Queued {
@@ -111,15 +141,25 @@ pub struct Queued {
 impl Link {
     pub fn new(client: ClientId, settings: Settings) -> Link {
         Link {
-            client: Some(client),
+            clients: vec![client],
             read_only: settings.read_only.matcher(),
             settings,
             identity: Identity::default(),
             is_local: true,
+            serves_http: false,
+            is_public: false,
+            has_connection: false,
+            outage: Outage::default(),
+            pulse: Pulse::default(),
+            plan: Plan::None,
+            last_used: Time(0),
             phase: Phase::Down,
             closing: false,
             has_worked: false,
             has_answered: false,
+            has_handshake: false,
+            is_initialized: false,
+            arrangements: BTreeMap::new(),
             probing: false,
             next_start: Time(0),
             stderr: Vec::new(),
@@ -136,6 +176,7 @@ impl Link {
             introduction: None,
             protocol_meta: None,
             has_called_tool: false,
+            cursor: None,
             tool_pages: BTreeMap::new(),
             tools: None,
             own_profiles: Vec::new(),
@@ -144,12 +185,13 @@ impl Link {
     }
 
     pub fn adopt(&mut self, client: ClientId, settings: Settings) {
-        (self.client, self.keeps_orphans) = (Some(client), true);
+        self.clients.push(client);
+        self.keeps_orphans = true;
         (self.read_only, self.settings) = (settings.read_only.matcher(), settings);
     }
 
     pub fn is_lingering(&self) -> bool {
-        self.client.is_none() && self.is_open() && !self.closing && !self.has_lost_folder
+        self.clients.is_empty() && self.is_open() && !self.closing && !self.has_lost_folder
     }
 
     pub fn tool(&self, name: &str) -> Option<&Tool> {
@@ -179,9 +221,7 @@ impl Link {
 
     /// A notification starts a server for the first time, but is no reason to start it again.
     pub fn accepts_notifications(&self) -> bool {
-        !self.has_worked
-            || !self.queue.is_empty()
-            || !matches!(self.phase, Phase::Down | Phase::Ending)
+        !self.has_worked || !matches!(self.phase, Phase::Down | Phase::Ending)
     }
 
     pub fn calls(&self) -> Vec<OpNumber> {
@@ -205,200 +245,38 @@ impl<M: Medium> Engine<M> {
         link.last_id
     }
 
-    pub fn is_backlogged(&self, link: LinkId) -> bool {
-        self.links.get(&link).is_some_and(|link| link.queued_bytes > BACKLOG)
+    pub(super) fn link_ids(&self) -> Vec<LinkId> {
+        self.links.keys().copied().collect()
     }
 
-    /// Notes what a request that is about to go out says about the session.
-    pub(super) fn prepare_link(&mut self, id: LinkId, request: &Request<'_>) {
-        let link = self.link(id);
-        link.probing |= request.method == mcp::DISCOVER && link.next_start == Time(0);
-        if request.method == mcp::INITIALIZE {
-            link.handshake = Some(request.line.to_owned());
-            link.protocol_meta = None;
-        } else if request.era() == Era::Stateless && link.protocol_meta.is_none() {
-            link.protocol_meta = request.protocol_meta();
-        }
-        if link.is_open() && self.needs_tools_before(id, &request.method) {
-            self.list_tools(id, None);
-        }
+    pub(super) fn is_remote(&self) -> bool {
+        self.state.definition.is_remote
     }
 
-    /// True once for a link at most, so that a server that cannot list costs one wait.
-    fn needs_tools_before(&mut self, id: LinkId, method: &str) -> bool {
-        let link = self.link(id);
-        let is_first_call =
-            method == mcp::CALL_TOOL && !std::mem::replace(&mut link.has_called_tool, true);
-        is_first_call && !link.settings.observes() && link.tools.is_none()
-    }
-
-    pub(super) fn enqueue_request(&mut self, op: OpNumber, line: &str) {
-        let id = self.calls[&op].link;
-        self.timers.set(Timer::Hold(op), self.now + self.links[&id].settings.hold);
-        self.enqueue(id, Queued { request: Some(op), line: line.to_owned() });
-    }
-
-    pub(super) fn enqueue_notification(&mut self, id: LinkId, line: &str) {
-        self.enqueue(id, Queued { request: None, line: line.to_owned() });
-    }
-
-    fn enqueue(&mut self, id: LinkId, queued: Queued) {
-        let link = self.link(id);
-        link.queued_bytes += queued.line.len();
-        link.queue.push_back(queued);
-        // Those that wait go first, so that input keeps its order.
-        self.release_held();
-        self.advance_link(id);
-    }
-
-    /// Starts the server if something waits for it, and sends what can be sent.
-    pub(super) fn advance_link(&mut self, id: LinkId) {
-        let Some(link) = self.links.get_mut(&id) else { return };
-        if link.phase == Phase::Down && !link.closing {
-            if !link
-                .queue
-                .iter()
-                .any(|q| q.request.map_or(!link.has_worked, |op| self.calls.contains_key(&op)))
-            {
-                link.queue.clear();
-                link.queued_bytes = 0;
-            } else if self.now < link.next_start {
-                self.timers.set(Timer::Restart(id), link.next_start);
-            } else {
-                (link.phase, link.next_start) = (Phase::Starting, self.now + RESTART_INTERVAL);
-                self.effects.push(Effect::Spawn(id));
-            }
-        }
-        while self.links[&id].is_open()
-            && let Some(queued) = self.link(id).queue.pop_front()
-        {
-            self.link(id).queued_bytes -= queued.line.len();
-            match queued.request {
-                None => self.effects.push(Effect::ToServer {
-                    link: id,
-                    line: queued.line,
-                    request: None,
-                }),
-                Some(op) => self.send_queued(id, op, queued),
-            }
-        }
-    }
-
-    fn send_queued(&mut self, id: LinkId, op: OpNumber, queued: Queued) {
-        let (Ok(Message::Request(request)), true) =
-            (Message::parse(&queued.line), self.calls.contains_key(&op))
-        else {
-            return;
-        };
-        if self.needs_tools_before(id, &request.method) {
-            self.link(id).queue_first(queued);
-            return self.list_tools(id, None);
-        }
-        let tool = request.tool();
-        let edited = match tool.as_deref().filter(|tool| self.needs_admission(id, tool)) {
-            Some(tool) => self.admit(id, op, &request, tool),
-            None => Ok(None),
-        };
-        let edited = match edited {
-            Ok(edited) => edited,
-            Err(obstacle) => return self.meet(obstacle, id, op, queued),
-        };
-        self.timers.clear(Timer::Hold(op));
-        let side_effects = self.has_side_effects(id, &request.method, tool.as_deref());
-        self.emit(Event::Sent { op, side_effects });
-        let upstream = self.upstream_id(id);
-        match edited.as_deref().map(Message::parse) {
-            Some(Ok(Message::Request(edited))) => self.send(op, upstream, &edited),
-            _ => self.send(op, upstream, &request),
-        }
-    }
-
-    /// A call goes on without the tool list, but not without a server.
-    pub(super) fn hold_expired(&mut self, op: OpNumber) {
-        let Some(call) = self.calls.get(&op).filter(|call| call.stage == Stage::Unsent) else {
-            return;
-        };
-        match self.links[&call.link].phase {
-            Phase::Listing => self.open_link(call.link),
-            Phase::Starting => {}
-            Phase::Open => {
-                self.refuse(op, "an earlier call on the same file has not ended within `hold`")
-            }
-            _ => self.refuse(op, "the server exited, and was not back within `hold`"),
-        }
-    }
-
-    pub fn server_started(&mut self, now: Time, id: LinkId, process: Leader) {
-        self.now = now;
-        self.emit(Event::Spawned { link: id, process });
-        self.set_link_state(id, LinkState::Connecting, None);
-        let link = self.link(id);
-        link.has_lost_folder = false;
-        if link.phase != Phase::Starting {
-            return;
-        }
-        let (method, params) = match (&link.handshake, &link.protocol_meta) {
-            (Some(request), _) if link.has_worked => {
-                (mcp::INITIALIZE, Object::at(request, &["params"]).unwrap_or_default().to_string())
-            }
-            (None, Some(_)) if link.has_worked => (mcp::DISCOVER, link.own_params().to_string()),
-            _ => return self.open_link(id),
-        };
-        link.phase = Phase::Greeting;
-        self.timers.set(Timer::Grace(id), now + START_GRACE);
-        self.ask_server(
-            id,
-            Upstream::Greeting,
-            method,
-            &Object::parse(&params).unwrap_or_default(),
-        );
-    }
-
+    /// Sends a request of lanewatch's own, and records it unless it is one of the endless kinds.
     pub(super) fn ask_server(
         &mut self,
-        id: LinkId,
+        link: LinkId,
         purpose: Upstream,
         method: &str,
         params: &Object<'_>,
-    ) {
-        let upstream = self.upstream_id(id);
-        self.link(id).upstream.insert(upstream, purpose);
-        self.say_to_server(id, None, answer::request(upstream, method, params));
+    ) -> u64 {
+        let upstream = self.upstream_id(link);
+        self.link(link).upstream.insert(upstream, purpose);
+        let line = answer::request(upstream, method, params);
+        match purpose.is_recorded() {
+            true => self.say_to_server(link, None, line),
+            false => self.effects.push(Effect::ToServer { link, line, request: None }),
+        }
+        upstream
     }
 
-    pub(super) fn greeted(&mut self, id: LinkId, response: &Response<'_>) {
-        let link = self.link(id);
-        match (link.phase, link.handshake.is_some()) {
-            (Phase::Greeting, true) if response.result.is_none() => return self.end_server(id),
-            (Phase::Greeting, true) => {
-                link.introduction = Some(response.line.to_owned());
-                self.say_to_server(id, None, answer::notification(mcp::INITIALIZED))
-            }
-            (Phase::Greeting, false) => {}
-            _ => return,
-        }
-        self.link_answered(id, response);
-        self.open_link(id);
-    }
-
-    pub(super) fn open_link(&mut self, id: LinkId) {
-        self.link(id).phase = Phase::Open;
-        self.timers.clear(Timer::Grace(id));
-        self.timers.clear(Timer::Listing(id));
-        self.advance_link(id);
-    }
-
-    pub(super) fn link_answered(&mut self, id: LinkId, response: &Response<'_>) {
-        let link = self.link(id);
-        link.has_worked |= response.result.is_some();
-        if std::mem::replace(&mut link.has_answered, true) {
-            return;
-        }
-        if link.closing {
-            self.start_grace(id);
-        } else if link.client.is_some() && link.phase != Phase::Ending {
-            self.set_link_state(id, LinkState::Connected, None);
-        }
+    /// Stops waiting for lanewatch's own requests of this kind.
+    pub(super) fn forget_own(&mut self, link: LinkId, purpose: Upstream) {
+        let forgotten: Vec<_> =
+            self.link(link).upstream.extract_if(.., |_, open| *open == purpose).collect();
+        self.effects
+            .extend(forgotten.into_iter().map(|(upstream, _)| Effect::Abandon { link, upstream }));
     }
 
     /// The server's folder was deleted, or replaced by another of the same name.

@@ -5,20 +5,29 @@
 
 mod actions;
 mod admission;
+mod arrival;
 mod calls;
 mod cancel;
 mod clients;
 mod from_client;
 mod from_server;
+mod greeting;
 mod guard;
 mod hand_back;
+mod keepalive;
 mod keys;
 mod links;
 mod notices;
+mod outage;
 mod polling;
 mod processes;
+mod questions;
+mod queue;
+mod remote;
 mod resume;
 mod retry;
+mod stored;
+mod streams;
 mod takeover;
 mod teardown;
 #[cfg(test)]
@@ -31,9 +40,11 @@ use std::io;
 use std::time::Duration;
 
 pub use actions::Order;
-pub use clients::Arrival;
+pub use arrival::{Arrival, Door};
 pub use polling::CONSOLE_LEASE;
+pub use remote::Fate;
 pub use resume::{Mark, Resume};
+pub use streams::{Route, Ticket};
 pub use teardown::Ending;
 
 use self::calls::Call;
@@ -53,6 +64,7 @@ use crate::sys::clock::Time;
 use crate::sys::files;
 use crate::sys::home::{Salt, Tag};
 use crate::wire::fingerprint::Fingerprint;
+use crate::wire::http::Rejection;
 
 /// How long after a keeper's death its shims can count on the next one to know their requests.
 const RESUMABLE: Duration = Duration::from_mins(1);
@@ -67,6 +79,11 @@ pub enum Effect {
         line: String,
         request: Option<OpNumber>,
     },
+    /// No answer to this request is of use any more.
+    Abandon {
+        link: LinkId,
+        upstream: u64,
+    },
     CloseInput(LinkId),
     /// TERM, then KILL, to the server's process group.
     EndGroup(LinkId),
@@ -79,7 +96,20 @@ pub enum Effect {
     ToClient {
         client: ClientId,
         line: String,
+        route: Route,
     },
+    /// The request's stream may begin, and can be resumed under this number.
+    Accepted {
+        ticket: Ticket,
+        op: OpNumber,
+    },
+    /// The answer that follows goes with this status.
+    Status {
+        ticket: Ticket,
+        rejection: Rejection,
+    },
+    /// The HTTP request is over, and has no answer.
+    Unanswered(Ticket),
     /// A line for the client's stderr.
     Tell {
         client: ClientId,
@@ -175,6 +205,10 @@ impl<M: Medium> Engine<M> {
         self.clients.is_empty() && self.links.is_empty()
     }
 
+    pub fn link_count(&self) -> usize {
+        self.links.len()
+    }
+
     pub fn has_link(&self, link: LinkId) -> bool {
         self.links.contains_key(&link)
     }
@@ -196,7 +230,10 @@ impl<M: Medium> Engine<M> {
                 Timer::Drain(client) => self.drain_expired(client),
                 Timer::Restart(link) => self.advance_link(link),
                 Timer::Listing(link) => self.open_link(link),
-                Timer::Grace(link) => self.effects.push(Effect::EndGroup(link)),
+                Timer::Grace(link) => self.grace_expired(link),
+                Timer::Keepalive(link) => self.keepalive_due(link),
+                Timer::Idle(link) => self.idle_expired(link),
+                Timer::Claim(process) => self.claim_expired(process),
             }
         }
     }
@@ -243,6 +280,11 @@ impl<M: Medium> Engine<M> {
     /// Whether something recorded is still waiting for the disk.
     pub fn has_unwritten(&self) -> bool {
         self.journal_size().is_none()
+    }
+
+    /// Of both files together, once everything is in them.
+    pub fn recorded_size(&self) -> Option<u64> {
+        self.recording.committed_size()
     }
 
     pub fn journal_size(&self) -> Option<u64> {

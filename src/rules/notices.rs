@@ -16,6 +16,10 @@ pub fn refusal(reason: &str) -> String {
     format!("[lanewatch] This request was not sent, and will not run later: {reason}.")
 }
 
+pub fn rejection(reason: &str) -> String {
+    format!("[lanewatch] This request did not run: {reason}.")
+}
+
 pub fn failure(reason: &str) -> String {
     format!("[lanewatch] No result is available: {reason}.")
 }

@@ -7,17 +7,18 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use super::Engine;
 use super::admission::Concern;
 use super::calls::Stage;
 use super::links::Upstream;
 use super::timers::Timer;
-use super::{Effect, Engine};
 use crate::config::profile::{ProcessTools, ToolCall};
 use crate::journal::{Action, Event, LinkId, Medium, OpNumber};
+use crate::state::Process;
 use crate::sys::clock::Time;
 use crate::wire::json::{self, Object};
+use crate::wire::mcp;
 use crate::wire::message::Response;
-use crate::wire::{answer, mcp};
 
 /// Polls come due on multiples of their interval, so that many share one wake-up.
 const QUIET_INTERVAL: Duration = Duration::from_millis(1_800);
@@ -35,6 +36,8 @@ pub struct Watch {
     /// When the poll that is still unanswered was sent.
     poll: Option<Time>,
     console_until: Time,
+    /// Whether the output already says that a poll's answer did not fit.
+    pub has_misread: bool,
     /// The arguments that name the process, as JSON text.
     address: Option<String>,
     /// The number of lines read so far, and the last of them.
@@ -54,9 +57,21 @@ impl<M: Medium> Engine<M> {
     /// The link to poll it on, if it is to be polled.
     fn polling_link(&self, number: OpNumber) -> Option<LinkId> {
         let process = self.state.processes.get(number).filter(|process| process.is_running())?;
-        let link = self.links.get(&process.link).filter(|link| !link.settings.observes());
-        let is_wanted = process.is_orphan() || self.has_console(number);
-        (is_wanted && link?.profile.process.is_some()).then_some(process.link)
+        self.link_to(process).filter(|_| process.is_orphan() || self.has_console(number))
+    }
+
+    /// At a URL, any session of its caller's will do.
+    fn link_to(&self, process: &Process) -> Option<LinkId> {
+        let others = self.links.keys().rev().filter(|_| self.is_remote());
+        [&process.link].into_iter().chain(others).copied().find(|id| {
+            self.links.get(id).is_some_and(|link| {
+                let is_usable = link.is_open() && link.has_worked && !link.outage.needs_auth;
+                is_usable
+                    && !link.settings.observes()
+                    && link.profile.process.is_some()
+                    && self.reaches(*id, process)
+            })
+        })
     }
 
     /// Begins to poll the processes that have become orphans.
@@ -80,16 +95,11 @@ impl<M: Medium> Engine<M> {
                 false => self.poll_failed(link, process, "the server did not answer it"),
             };
         }
-        let is_busy =
-            self.links[&link].calls().iter().filter_map(|op| self.calls.get(op)).any(|call| {
-                matches!(call.stage, Stage::Sent { .. })
-                    && matches!(call.concern, Concern::Process(named, _) if named == process)
-            });
-        if is_busy
-            || !self.links[&link].is_open()
-            || !self.links[&link].held.is_empty()
-            || self.unwritable
-        {
+        let is_busy = self.calls.values().any(|call| {
+            matches!(call.stage, Stage::Sent { .. })
+                && matches!(call.concern, Concern::Process(named, _) if named == process)
+        });
+        if is_busy || !self.links[&link].held.is_empty() || self.unwritable {
             return self.poll_later(process, false);
         }
         let Ok(params) = self.call_on(link, process, |tools| Some(&tools.poll), None) else {
@@ -98,10 +108,7 @@ impl<M: Medium> Engine<M> {
         self.watches.entry(process).or_default().poll = Some(self.now);
         // It only wakes the calls that wait for this poll.
         self.timers.set(Timer::Poll(process), self.now + POLL_PATIENCE);
-        let upstream = self.upstream_id(link);
-        self.link(link).upstream.insert(upstream, Upstream::Poll(process));
-        let line = answer::request(upstream, mcp::CALL_TOOL, &params);
-        self.effects.push(Effect::ToServer { link, line, request: None });
+        self.ask_server(link, Upstream::Poll(process), mcp::CALL_TOOL, &params);
     }
 
     fn poll_later(&mut self, process: OpNumber, is_lively: bool) {
@@ -123,7 +130,7 @@ impl<M: Medium> Engine<M> {
 
     /// What the poll drained is lost, and the output says so in its place.
     pub(super) fn poll_failed(&mut self, link: LinkId, process: OpNumber, why: &str) {
-        self.link(link).upstream.retain(|_, upstream| *upstream != Upstream::Poll(process));
+        self.forget_own(link, Upstream::Poll(process));
         if !why.is_empty() {
             self.keep_text(link, process, None, &format!("\n[lanewatch] A poll failed: {why}."));
         }
@@ -134,28 +141,29 @@ impl<M: Medium> Engine<M> {
     /// The link's processes have ended with its server process.
     pub(super) fn lose_processes(&mut self, link: LinkId) {
         self.state.losing_processes(link).into_iter().for_each(|event| self.emit(event));
-        let is_lost = |number: &OpNumber, _: &mut Watch| {
-            self.state.processes.get(*number).is_none_or(|process| process.link == link)
-        };
-        for (process, _) in self.watches.extract_if(.., is_lost) {
-            self.timers.clear(Timer::Poll(process));
+        for (&number, watch) in &mut self.watches {
+            if self.state.processes.get(number).is_none_or(|process| process.link == link) {
+                watch.poll = None;
+                self.timers.clear(Timer::Poll(number));
+            }
         }
     }
 
     pub(super) fn open_console(&mut self, process: OpNumber) {
         let is_new = !self.has_console(process);
         self.watches.entry(process).or_default().console_until = self.now + CONSOLE_LEASE;
+        if is_new || !self.timers.is_set(Timer::Poll(process)) {
+            self.poll(process);
+        }
         if is_new {
             self.emit(Event::Operator { action: Action::Attach, op: Some(process) });
-            self.poll(process);
         }
     }
 
     /// Types a line into the process or, with none, interrupts it.
     pub(super) fn intervene(&mut self, number: OpNumber, typed: Option<&str>) -> Result<OpNumber> {
-        let link = self.state.processes.get(number).map(|process| process.link);
-        let link = link.filter(|link| self.links.get(link).is_some_and(|link| link.is_open()));
-        let link = link.context("its server is not running")?;
+        let link = self.state.processes.get(number).and_then(|process| self.link_to(process));
+        let link = link.context("its server is not running, or its agent has no session there")?;
         let client = self.state.operation(number).context("it has ended")?.client;
         let (action, params) = match typed {
             Some(_) => {

@@ -3,11 +3,12 @@
 //! Servers reuse handles, so a handle means a process only in the server process that issued it.
 
 use super::admission::{Concern, Obstacle};
+use super::timers::Timer;
 use super::{Engine, notices};
 use crate::config::profile::{Reading, Use};
 use crate::journal::lane::Record;
 use crate::journal::{Event, LinkId, Medium, OpNumber, Party, Span};
-use crate::state::{Chunk, Process};
+use crate::state::{Chunk, Process, UNCLAIMED_AFTER};
 use crate::wire::answer;
 use crate::wire::json::{self, Object};
 use crate::wire::mcp::{self, Outcome};
@@ -25,9 +26,13 @@ pub struct Handed {
 impl<M: Medium> Engine<M> {
     /// Whether the process's handle means that process on this link.
     pub(super) fn reaches(&self, link: LinkId, process: &Process) -> bool {
-        process.gone.is_none()
-            && process.link == link
-            && self.state.has_run_since(link, process.issued)
+        let is_there = || match self.is_remote() {
+            true => {
+                self.links.get(&link).is_some_and(|link| link.identity.caller == process.caller)
+            }
+            false => process.link == link && self.state.has_run_since(link, process.issued),
+        };
+        process.gone.is_none() && is_there()
     }
 
     /// The process that the operation's caller means by this handle: one that it was told of
@@ -74,7 +79,7 @@ impl<M: Medium> Engine<M> {
         let is_own = self.state.operation(op).is_some_and(|op| op.client == owner);
         if !is_reached
             && !is_own
-            && self.clients.contains_key(&owner)
+            && self.clients.get(&owner).is_some_and(|owner| !owner.is_http)
             && !self.links[&link].settings.observes()
         {
             return Err(self.refuse_ended(op, number, &handle, None));
@@ -165,7 +170,9 @@ impl<M: Medium> Engine<M> {
             return;
         };
         let same_handle = self.state.processes.iter().filter(|old| old.handle == handle);
-        let superseded = same_handle.filter(|old| self.reaches(link, old)).map(|old| old.number);
+        let shares_server =
+            |old: &&Process| self.is_remote() && old.gone.is_none() || self.reaches(link, old);
+        let superseded = same_handle.filter(shares_server).map(|old| old.number);
         for process in superseded.collect::<Vec<_>>() {
             self.emit(Event::Gone {
                 process,
@@ -173,8 +180,22 @@ impl<M: Medium> Engine<M> {
             });
         }
         self.emit(Event::Process { op, handle, command: command.to_owned() });
+        if self.links[&link].is_public {
+            self.timers.set(Timer::Claim(op), self.now + UNCLAIMED_AFTER);
+        }
         if !tools.only_polls_drain {
             self.keep_output(link, op, Some(op), &reading);
+        }
+    }
+
+    pub(super) fn claim_expired(&mut self, number: OpNumber) {
+        if self
+            .state
+            .processes
+            .get(number)
+            .is_some_and(|p| p.is_running() && p.told.is_some() && !p.is_used)
+        {
+            self.emit(Event::Unclaimed { process: number });
         }
     }
 
@@ -202,9 +223,27 @@ impl<M: Medium> Engine<M> {
 
         let text = text_of(response).filter(|_| response.outcome() == Outcome::Ok && drains);
         let Some(reading) = text.as_ref().and_then(|text| tools.result.read(text)) else {
-            recorded(self);
+            let is_news = call.is_some()
+                || !std::mem::replace(
+                    &mut self.watches.entry(process).or_default().has_misread,
+                    true,
+                );
             let failed = response.outcome() == Outcome::Error;
-            if is_running && failed && tools.result.says_unknown(&mcp::gist(response.line)) {
+            let is_unknown =
+                is_running && failed && tools.result.says_unknown(&mcp::gist(response.line));
+            if is_news || is_unknown || !failed {
+                recorded(self);
+            }
+            if is_news && call.is_none() && !is_unknown {
+                let said = self.recording.quote(mcp::gist(response.line));
+                self.keep_text(
+                    link,
+                    process,
+                    None,
+                    &format!("\n[lanewatch] A poll's answer does not fit the profile: {said}\n"),
+                );
+            }
+            if is_unknown {
                 self.emit(Event::Gone { process, reason: "the server no longer knows it".into() });
             }
             return None;
@@ -227,6 +266,7 @@ impl<M: Medium> Engine<M> {
     ) -> usize {
         let Some(output) = reading.output else { return 0 };
         let is_first = self.state.processes.get(process).is_none_or(|p| p.last_output.is_none());
+        let is_first = is_first || self.has_exact_output(process);
         let watch = self.watches.entry(process).or_default();
         // A line that was unfinished comes again, whole.
         let rest =
@@ -314,6 +354,12 @@ impl<M: Medium> Engine<M> {
         }
     }
 
+    fn has_exact_output(&self, process: OpNumber) -> bool {
+        let link =
+            self.state.processes.get(process).and_then(|process| self.links.get(&process.link));
+        link.and_then(|link| link.profile.process.as_ref()).is_some_and(|tools| tools.exact_output)
+    }
+
     fn gather(&self, process: &Process, chosen: impl Fn(&Chunk) -> bool) -> Handed {
         let (mut pieces, mut length, mut cut) = (Vec::new(), 0, process.untold_before);
         for chunk in process.output.iter().rev().filter(|chunk| chosen(chunk)) {
@@ -332,7 +378,9 @@ impl<M: Medium> Engine<M> {
         pieces.reverse();
         let text = pieces.concat();
         let start = text.ceil_char_boundary(length.saturating_sub(LONGEST_HANDED));
-        let text = text[start..].strip_prefix('\n').unwrap_or(&text[start..]).to_owned();
+        let parted =
+            text[start..].strip_prefix('\n').filter(|_| !self.has_exact_output(process.number));
+        let text = parted.unwrap_or(&text[start..]).to_owned();
         Handed { text, cut: cut + start as u64 }
     }
 }

@@ -63,9 +63,10 @@ impl<M: Medium> Engine<M> {
         let is_established = handshake.is_none_or(|(op, _)| was_sent(op));
         let handshake = handshake.and_then(|(op, span)| self.recording.original(op, span));
         let known = self.state.clients.get(&id)?;
-        let (agent, has_begun) = (known.agent.name.clone(), !known.caller.is_empty());
+        let (agent, caller) = (known.agent.name.clone(), known.caller.clone());
+        let has_begun = !caller.is_empty();
         let own = self.link(link);
-        own.identity.agent = agent;
+        (own.identity.agent, own.identity.caller) = (agent, caller);
         // The client may yet answer a question of the last server's.
         own.last_id = u64::from(link.0) << 32;
         (own.handshake, own.has_worked) = (handshake, has_begun && is_established);

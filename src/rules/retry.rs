@@ -70,6 +70,9 @@ impl<M: Medium> Engine<M> {
         {
             return exact;
         }
+        if let Some(replay) = self.judge_unclaimed(asker, request, tool) {
+            return replay;
+        }
         let (mut warned_of, mut warnings) = (Vec::new(), Vec::new());
         for (earlier, is_certain) in self.repeated_by(client, request, tool, key) {
             let Some(earlier) = self.state.operation(earlier) else { continue };
@@ -87,6 +90,35 @@ impl<M: Medium> Engine<M> {
         };
         let covered = warnings.iter().filter(|(_, op)| is_covered(op));
         Decision::Warn(reason, covered.map(|(_, op)| op.number).collect())
+    }
+
+    /// Beyond a tunnel a start can look delivered and be lost. One whose handle was never used is
+    /// taken for that, once.
+    fn judge_unclaimed(
+        &mut self,
+        asker: Asker<'_>,
+        request: &Request<'_>,
+        tool: Option<&str>,
+    ) -> Option<Decision> {
+        let link = self.clients[&asker.client].link;
+        let tools =
+            self.links[&link].profile.process.as_ref().filter(|_| self.links[&link].is_public)?;
+        tool.filter(|tool| *tool == tools.start.tool)?;
+        let unused = self.state.processes.running().filter(|process| !process.is_used);
+        let starts =
+            unused.filter_map(|process| self.state.operation(process.number)).filter(|start| {
+                matches!(start.state, OpState::Delivered | OpState::Lost)
+                    && self.stranger(asker, start).is_none()
+            });
+        let starts: Vec<_> = starts.map(|start| start.number).collect();
+        let new = self.fingerprint(link, request);
+        let original = starts
+            .into_iter()
+            .rfind(|op| self.fingerprint_of(*op).is_some_and(|old| new.repeats(&old)))?;
+        Some(Decision::Replay {
+            original,
+            receipt: self.receipt_for(link, self.state.operation(original)?)?,
+        })
     }
 
     /// The unresolved operations that made the same call, newest first, each with whether that is
@@ -217,7 +249,8 @@ impl<M: Medium> Engine<M> {
         if !self.is_same_caller(asker, Asker::of(earlier)) {
             return Some(WarnReason::AnotherCaller);
         }
-        let held = earlier.client != asker.client && self.clients.contains_key(&earlier.client);
+        let held = earlier.client != asker.client
+            && self.clients.get(&earlier.client).is_some_and(|owner| !owner.is_http);
         held.then_some(WarnReason::AnotherClient)
     }
 
@@ -233,11 +266,12 @@ impl<M: Medium> Engine<M> {
     }
 
     /// A task's id or a process's handle means something only to the server process that gave it out.
-    fn suits(&self, link: LinkId, earlier: &Operation) -> bool {
+    pub(super) fn suits(&self, link: LinkId, earlier: &Operation) -> bool {
         let process = earlier.history().process.and_then(|number| self.state.processes.get(number));
         match earlier.outcome {
             Some(Outcome::Task | Outcome::InputRequired) => {
-                link == earlier.link && self.state.has_run_since(link, earlier.ended)
+                self.is_remote()
+                    || link == earlier.link && self.state.has_run_since(link, earlier.ended)
             }
             _ => process.is_none_or(|process| self.reaches(link, process)),
         }
@@ -265,6 +299,8 @@ impl<M: Medium> Engine<M> {
             Decision::Join(original) => {
                 self.emit(Event::Joined { op: retry, original });
                 self.timers.clear(Timer::Linger(original));
+                self.timers.clear(Timer::Hold(retry));
+                self.accept_stream(retry);
                 self.calls.entry(retry).and_modify(|call| call.stage = Stage::Joined { original });
                 self.calls.entry(original).and_modify(|call| call.joiners.push(retry));
             }
@@ -300,7 +336,10 @@ impl<M: Medium> Engine<M> {
                 // It is in doubt only because observing forwarded the cancellation.
                 let how = self.state.operation(originals[0]).and_then(Operation::gave_up);
                 let would_have_finished = reason == WarnReason::InDoubt
-                    && matches!(how, Some(GiveUp::TimedOut | GiveUp::Disconnected));
+                    && matches!(
+                        how,
+                        Some(GiveUp::TimedOut | GiveUp::Disconnected | GiveUp::StreamCut)
+                    );
                 (originals[0], if would_have_finished { Verdict::Replay } else { Verdict::Warn })
             }
         };

@@ -1,58 +1,66 @@
 //! Giving a lingering link, with the work that runs in it, to its caller's next client.
 
+use super::links::Link;
 use super::timers::Timer;
 use super::{Effect, Engine};
 use crate::journal::{ClientId, Event, LinkId, LinkState, Medium, OpNumber};
 use crate::text;
-use crate::wire::answer;
 use crate::wire::fingerprint::Fingerprint;
-use crate::wire::mcp::{self, Era, Outcome};
+use crate::wire::mcp::{self, Era};
 use crate::wire::message::Request;
 
 impl<M: Medium> Engine<M> {
-    /// Moves the client to a lingering link whose session began as this one does. A probe says
-    /// too little: the client may yet fall back to `initialize`.
+    /// Moves the client to a server process whose session began as this one does: a lingering one
+    /// or, over HTTP, any of its caller's. Over stdio a probe says too little, since the client may
+    /// yet fall back to `initialize`.
     pub(super) fn take_over(&mut self, id: ClientId, request: &Request<'_>) -> Option<()> {
         let client = self.clients.get_mut(&id).filter(|client| !client.has_session)?;
-        client.has_session = request.method != mcp::DISCOVER;
+        client.has_session = client.is_http || request.method != mcp::DISCOVER;
         let client = &self.clients[&id];
-        if !client.has_session || client.settings.observes() || !client.waiting.is_empty() {
+        if !client.has_session
+            || client.settings.observes()
+            || !client.waiting.is_empty()
+            || self.is_remote()
+        {
             return None;
         }
         let handshake = |line: &str| Fingerprint::of(mcp::INITIALIZE, line, &[]);
-        let (&lingering, _) = self.links.iter().rfind(|(_, link)| {
-            let begins_alike = match (&link.handshake, request.era()) {
-                (Some(old), _) if request.method == mcp::INITIALIZE => {
-                    link.introduction.is_some() && handshake(old) == handshake(request.line)
-                }
-                (None, Era::Stateless) => link.protocol_meta == request.protocol_meta(),
-                _ => false,
-            };
-            link.is_lingering()
-                && link.identity == self.links[&client.link].identity
-                && begins_alike
+        let begins_alike = |link: &Link| match (&link.handshake, request.era()) {
+            (Some(old), _) if request.method == mcp::INITIALIZE => {
+                (client.is_http || link.introduction.is_some())
+                    && handshake(old) == handshake(request.line)
+            }
+            (None, Era::Stateless) if client.is_http => link.protocol_meta.is_some(),
+            (None, Era::Stateless) => link.protocol_meta == request.protocol_meta(),
+            _ => false,
+        };
+        let (&old, link) = self.links.iter().rfind(|(_, link)| {
+            let is_free =
+                link.is_lingering() || client.is_http && !link.closing && !link.has_lost_folder;
+            is_free && link.identity == self.links[&client.link].identity && begins_alike(link)
         })?;
 
-        let (fresh, settings) = (client.link, client.settings.clone());
-        self.clients.entry(id).and_modify(|client| client.link = lingering);
-        self.link(fresh).client = None;
+        let (fresh, settings, was_lingering) =
+            (client.link, client.settings.clone(), link.is_lingering());
+        self.clients.entry(id).and_modify(|client| client.link = old);
+        self.link(fresh).clients.clear();
+        self.link(old).own_profiles = std::mem::take(&mut self.link(fresh).own_profiles);
+        self.choose_profile(old);
         self.close_link(fresh);
-        self.link(lingering).adopt(id, settings);
-        self.timers.clear(Timer::Abandon(lingering));
-        self.emit(Event::TookOver { client: id, link: lingering });
-        self.set_link_state(lingering, LinkState::Connected, None);
-        self.effects.push(Effect::Rewire { client: id, from: fresh, to: lingering });
+        self.link(old).adopt(id, settings);
+        self.timers.clear(Timer::Abandon(old));
+        self.emit(Event::TookOver { client: id, link: old });
+        if was_lingering {
+            self.set_link_state(old, LinkState::Connected, None);
+        }
+        self.effects.push(Effect::Rewire { client: id, from: fresh, to: old });
         Some(())
     }
 
     /// The server has had its handshake, and must not get a second.
     pub(super) fn answer_handshake(&mut self, link: LinkId, op: OpNumber) -> Option<()> {
-        let waiter = self.take_waiter(op)?;
-        let line = answer::readdressed(self.links[&link].introduction.as_ref()?, &waiter.id);
-        let response = self.record_own_answer(op, &line);
-        self.emit(Event::Delivered { op, outcome: Outcome::Ok, response });
-        self.remove_call(op);
-        self.settle_waiter(op, waiter, Some(line));
+        let introduction = self.links[&link].introduction.clone()?;
+        self.answer_for_server(op, &introduction);
         Some(())
     }
 
@@ -60,7 +68,9 @@ impl<M: Medium> Engine<M> {
     pub(super) fn explain_lingering(&mut self, newcomer: LinkId) {
         let new = &self.links[&newcomer].identity;
         let others = self.links.iter().filter(|(_, link)| {
-            link.is_lingering() && link.identity.agent == new.agent && link.identity != *new
+            link.is_lingering()
+                && link.identity.agent == new.agent
+                && link.identity.variables != new.variables
         });
         let reasons: Vec<_> = others
             .map(|(&id, link)| {

@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use super::calls::Stage;
-use super::links::{Phase, Queued};
+use super::links::{Link, Phase, Plan, Queued, Upstream};
+use super::outage::Outage;
 use super::timers::Timer;
 use super::{Effect, Engine};
 use crate::journal::{Event, LinkId, LinkState, Medium, OpNumber};
 use crate::state::Operation;
 use crate::sys::clock::Time;
 use crate::sys::process::Exit;
-use crate::wire::{answer, mcp};
+use crate::wire::mcp;
 
 /// How long a server has to act on the end of its input, before TERM.
 const EOF_GRACE: Duration = Duration::from_secs(2);
@@ -31,48 +32,82 @@ pub enum Ending {
 impl<M: Medium> Engine<M> {
     /// Lets go of the clients that are done and of the links that nothing needs.
     pub(super) fn wind_down(&mut self) {
-        let unattended = self.links.iter().filter(|(_, link)| {
-            !link.closing && link.client.is_none_or(|client| self.clients[&client].input_closed)
+        let is_unattended =
+            |link: &Link| link.clients.iter().all(|client| self.clients[client].input_closed);
+        let due = self.links.iter().filter(|(_, link)| {
+            !link.closing && (link.plan == Plan::Restart || is_unattended(link))
         });
-        for id in unattended.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.wind_down_link(id);
+        for (id, is_unattended) in
+            due.map(|(id, link)| (*id, is_unattended(link))).collect::<Vec<_>>()
+        {
+            if self.links[&id].plan == Plan::Restart && self.links[&id].phase != Phase::Down {
+                self.restart_if_quiet(id);
+            }
+            if is_unattended {
+                self.wind_down_link(id);
+            }
         }
+    }
+
+    pub(super) fn has_orphan(&self, id: LinkId) -> bool {
+        self.links[&id].keeps_orphans
+            && self.state.processes.running().any(|p| p.link == id && p.is_adrift())
     }
 
     fn wind_down_link(&mut self, id: LinkId) {
         let link = &self.links[&id];
         let operation = |op: OpNumber| self.state.operation(op);
-        if let Some(client) = link.client {
-            let is_call = |op: &Operation| op.subject.method != mcp::LISTEN;
-            let awaits = self.clients[&client]
-                .waiting
-                .iter()
-                .any(|(_, op)| operation(*op).is_some_and(is_call));
-            let is_wanted =
-                |queued: &Queued| queued.request.is_some_and(|op| self.calls.contains_key(&op));
-            let has_unsent =
-                link.phase == Phase::Starting || link.queue.iter().chain(&link.held).any(is_wanted);
-            if has_unsent || awaits && !link.settings.observes() {
+        let is_call =
+            |op: OpNumber| operation(op).is_some_and(|op| op.subject.method != mcp::LISTEN);
+        let client = link.clients.first().copied();
+        let is_wanted = |queued: &Queued| {
+            queued.request.is_some_and(|op| self.calls.contains_key(&op) && is_call(op))
+        };
+        if link.queue.iter().chain(&link.held).any(is_wanted) {
+            return;
+        }
+        if let Some(client) = client {
+            let awaits = self.clients[&client].waiting.iter().any(|(_, op)| is_call(*op));
+            if link.phase == Phase::Starting || awaits && !link.settings.observes() {
                 return;
             }
         }
+
         let finishing =
             link.calls().into_iter().filter_map(operation).any(Operation::may_have_effect);
-        let has_orphan = link.keeps_orphans && self.state.processes.orphans().any(|p| p.link == id);
-        if (finishing || has_orphan) && !link.settings.observes() {
-            let until = self.now + link.settings.linger;
-            if let Some(client) = link.client {
-                self.release(client, 0);
-            }
+        let is_lingering =
+            self.state.links.get(&id).is_some_and(|link| link.state == LinkState::Lingering);
+        if (finishing || self.has_orphan(id)) && !link.settings.observes() {
+            let (until, is_up) =
+                (self.now + link.settings.linger, link.is_open() && !link.outage.needs_auth);
+            client.into_iter().for_each(|client| self.release(client, 0));
             self.links[&id].calls().into_iter().for_each(|op| self.leave_to_finish(op));
-            if self.state.links.get(&id).is_some_and(|link| link.state == LinkState::Lingering) {
-                return;
+            if self.links[&id].keeps_orphans && !self.timers.is_set(Timer::Abandon(id)) {
+                self.timers.set(Timer::Abandon(id), until);
             }
-            self.timers.set(Timer::Abandon(id), until);
-            let reason = "its client has left work running, which the next one can take over";
-            return self.set_link_state(id, LinkState::Lingering, Some(reason.into()));
+            if is_up && !is_lingering {
+                let reason = "its client has left work running, which the next one can take over";
+                self.set_link_state(id, LinkState::Lingering, Some(reason.into()));
+            }
+            return;
         }
-        if !link.has_answered && link.client.is_none() && link.phase != Phase::Down {
+        // The caller's next session gets the same process, until that has gone unused for long.
+        if link.serves_http
+            && link.is_open()
+            && link.has_worked
+            && !self.is_remote()
+            && !link.settings.observes()
+        {
+            return if is_lingering {
+                self.set_link_state(id, LinkState::Connected, None)
+            };
+        }
+        if !link.has_answered
+            && client.is_none()
+            && link.phase != Phase::Down
+            && !link.has_worked
+            && !self.is_remote()
+        {
             let reason = "still starting, though its client has left";
             self.set_link_state(id, LinkState::Connecting, Some(reason.into()));
         }
@@ -84,7 +119,7 @@ impl<M: Medium> Engine<M> {
         let link = self.link(id);
         link.closing = true;
         match link.phase {
-            Phase::Down => self.remove_link(id, 0),
+            Phase::Down => self.remove_link(id, 0, "the server was stopped"),
             Phase::Ending => {}
             _ => self.end_server(id),
         }
@@ -99,6 +134,7 @@ impl<M: Medium> Engine<M> {
         let grace =
             if starting { START_GRACE.min(link.settings.linger).max(EOF_GRACE) } else { EOF_GRACE };
         self.effects.push(Effect::CloseInput(id));
+        self.stop_keepalives(id);
         self.timers.clear(Timer::Listing(id));
         self.timers.set(Timer::Grace(id), self.now + grace);
     }
@@ -118,68 +154,89 @@ impl<M: Medium> Engine<M> {
         }
     }
 
+    pub(super) fn grace_expired(&mut self, id: LinkId) {
+        match self.links[&id].phase {
+            Phase::Greeting => self.give_up_on_server(id, "it did not answer its greeting"),
+            _ => self.effects.push(Effect::EndGroup(id)),
+        }
+    }
+
     pub fn server_ended(&mut self, now: Time, id: LinkId, ending: &Ending) {
         self.now = now;
         let Some(link) = self.links.get_mut(&id) else { return };
-        self.timers.clear(Timer::Grace(id));
-        self.timers.clear(Timer::Listing(id));
         link.phase = Phase::Down;
+        (link.has_answered, link.has_handshake, link.has_connection) = (false, false, false);
         link.questions.clear();
         link.task_tokens.clear();
-        let stderr = std::mem::take(&mut link.stderr);
-        let has_answered = std::mem::take(&mut link.has_answered);
-        let (closing, has_worked, observes) =
-            (link.closing, link.has_worked, link.settings.observes());
-        let was_probed = std::mem::take(&mut link.probing) && !has_worked && !closing && !observes;
-
-        let (exit, cause) = match ending {
-            Ending::NotStarted(cause) => (None, self.recording.scrub(cause)),
-            Ending::Exited(exit) => match telling_line(&stderr) {
-                Some((_, line)) => (Some(*exit), format!("{exit}: {line}")),
-                None => (Some(*exit), exit.to_string()),
-            },
+        let (stderr, plan) = (std::mem::take(&mut link.stderr), link.plan);
+        let was_probed = std::mem::take(&mut link.probing) && !link.has_worked;
+        let recovers = !link.closing && !link.settings.observes();
+        let (exit, cause) = match (ending, telling_line(&stderr)) {
+            (Ending::NotStarted(cause), _) => (None, self.recording.scrub(cause)),
+            (Ending::Exited(exit), _) if plan == Plan::Hung => {
+                (Some(*exit), link.outage.cause.clone())
+            }
+            (Ending::Exited(exit), Some((_, line))) => (Some(*exit), format!("{exit}: {line}")),
+            (Ending::Exited(exit), None) => (Some(*exit), exit.to_string()),
         };
-        self.emit(Event::Exited { link: id, exit, stderr });
-        self.lose_processes(id);
-        if was_probed && exit.is_some() {
-            return self.restart_after_probe(id);
-        }
-
+        let is_planned = !link.closing && matches!(plan, Plan::Restart | Plan::Sleep);
         let reason = match exit {
-            Some(_) if closing => "the server was stopped".to_owned(),
+            Some(_) if link.closing => "the server was stopped".to_owned(),
+            Some(_) if is_planned => "the server was restarted".to_owned(),
             Some(_) => format!("the server exited ({cause})"),
             None => cause.clone(),
         };
+        link.upstream.retain(|_, upstream| matches!(upstream, Upstream::Call(_)));
+        [Timer::Grace, Timer::Listing].into_iter().for_each(|timer| self.timers.clear(timer(id)));
+        self.stop_keepalives(id);
+        self.lose_processes(id);
+
+        let is_older = was_probed && exit.is_some() && recovers && !self.has_stored_discovery(id);
+        let comes_back =
+            recovers && !is_older && (self.links[&id].has_worked || self.can_stand_in(id));
+        if is_planned || !comes_back {
+            self.emit(Event::Exited { link: id, exit, stderr: stderr.clone() });
+        }
+        if is_older {
+            return self.restart_after_probe(id);
+        }
+        if !comes_back && !is_planned {
+            return self.end_link(id, exit, cause, &reason);
+        }
+        self.links[&id]
+            .calls()
+            .into_iter()
+            .rev()
+            .for_each(|op| self.resend_or_cut_off(op, &reason));
+        let link = self.link(id);
+        link.has_worked = true;
+        match plan {
+            Plan::Restart => {
+                link.outage = Outage { due: Some(now), ..Outage::default() };
+                self.set_link_state(id, LinkState::Connecting, Some("restarting".into()));
+            }
+            Plan::Sleep => self.set_link_state(id, LinkState::Stopped, None),
+            Plan::None | Plan::Hung => return self.go_down(id, cause, stderr),
+        }
+        self.advance_link(id);
+    }
+
+    /// The server is not coming back, so its client ends as it would without lanewatch.
+    fn end_link(&mut self, id: LinkId, exit: Option<Exit>, cause: String, reason: &str) {
+        let Link { closing, has_worked, .. } = self.links[&id];
         if !closing {
             self.set_link_state(id, LinkState::Failed, Some(cause));
-        }
-        for op in self.links[&id].calls() {
-            match self.state.operation(op) {
-                Some(open) if closing && open.subject.method == mcp::LISTEN => {
-                    self.end_subscription(op, &reason)
-                }
-                _ => self.cut_off(op, &reason),
-            }
-        }
-        self.link(id).upstream.clear();
-
-        let restarts = has_worked && !closing && !observes;
-        if !restarts || !has_answered {
-            self.refuse_queue(id, &reason);
-        }
-        if restarts {
-            return self.advance_link(id);
+            let tell = |&client| Effect::Tell { client, text: reason.to_owned() };
+            self.effects.extend(self.links[&id].clients.iter().map(tell));
         }
         let status = exit.map_or(CANNOT_RUN, Exit::status);
-        if let Some(client) = self.links[&id].client.filter(|_| !closing) {
-            self.effects.push(Effect::Tell { client, text: reason });
-        }
         let status = match exit {
             Some(Exit::Signal(_)) if closing => 0,
+            None if self.is_remote() => 1,
             _ if !closing && !has_worked => status.max(1),
             _ => status,
         };
-        self.remove_link(id, status);
+        self.remove_link(id, status, reason);
     }
 
     /// Some older servers exit when their first message is not `initialize`. That is no crash:
@@ -187,58 +244,44 @@ impl<M: Medium> Engine<M> {
     fn restart_after_probe(&mut self, id: LinkId) {
         let reason = "the server exited on server/discover, as older ones do";
         for op in self.links[&id].calls().into_iter().rev() {
-            let Some(operation) = self.state.operation(op) else { continue };
-            let method = operation.subject.method.clone();
-            let line = self.recording.original(op, operation.request);
-            if method == mcp::INITIALIZE
-                && let Some((line, waiter)) = line.zip(self.take_waiter(op))
-                && let Some(call) = self.remove_call(op)
-            {
-                self.calls
-                    .insert(op, super::Call { stage: Stage::Unsent, waiter: Some(waiter), ..call });
-                self.link(id).queue_first(Queued { request: Some(op), line });
-            } else if method == mcp::DISCOVER
-                && let Some(waiter) = self.take_waiter(op)
-            {
-                let line = answer::error(&waiter.id, answer::METHOD_NOT_FOUND, "Method not found");
-                self.record_own_answer(op, &line);
-                self.emit(Event::Failed { op, reason: reason.into() });
-                self.remove_call(op);
-                self.settle_waiter(op, waiter, Some(line));
-            } else {
-                self.cut_off(op, reason);
+            match self.has_method(op, mcp::DISCOVER) {
+                true => self.deny_discovery(op, reason),
+                false => self.resend_or_cut_off(op, reason),
             }
         }
-        let now = self.now;
-        let link = self.link(id);
-        link.upstream.clear();
-        link.next_start = now;
+        self.link(id).next_start = self.now;
         self.advance_link(id);
     }
 
-    pub(super) fn refuse_queue(&mut self, id: LinkId, reason: &str) {
-        let link = self.link(id);
-        link.queued_bytes = 0;
-        let waiting =
-            std::mem::take(&mut link.held).into_iter().chain(std::mem::take(&mut link.queue));
-        for op in waiting.filter_map(|queued| queued.request) {
-            if self.calls.contains_key(&op) {
-                self.refuse(op, reason);
+    /// A link that was in trouble stays `failed`, so that the cause is still on the screen.
+    fn remove_link(&mut self, id: LinkId, status: u8, reason: &str) {
+        let Link { closing, serves_http, .. } = self.links[&id];
+        let queued = self.take_queue(id).into_iter().map(|(op, _)| op);
+        for op in self.links[&id].calls().into_iter().chain(queued) {
+            match self.calls.get(&op).map(|call| call.stage) {
+                _ if closing && self.has_method(op, mcp::LISTEN) => {
+                    self.end_subscription(op, reason)
+                }
+                Some(Stage::Unsent) => self.refuse(op, reason),
+                _ => self.cut_off(op, reason),
             }
         }
-    }
-
-    /// A link that failed stays `failed`, so that the cause is still on the screen afterwards.
-    fn remove_link(&mut self, id: LinkId, status: u8) {
-        self.refuse_queue(id, "the server was stopped");
-        if let Some(client) = self.links[&id].client {
+        for client in self.links[&id].clients.clone() {
             self.release(client, status);
         }
+        self.stop_keepalives(id);
         self.links.remove(&id);
-        self.timers.clear(Timer::Restart(id));
-        self.timers.clear(Timer::Abandon(id));
-        if self.state.links.get(&id).is_some_and(|link| link.state != LinkState::Failed) {
-            self.set_link_state(id, LinkState::Stopped, None);
+        [Timer::Restart, Timer::Abandon, Timer::Idle]
+            .into_iter()
+            .for_each(|timer| self.timers.clear(timer(id)));
+        match self.state.links.get(&id).map(|link| (link.state, link.reason.clone())) {
+            Some((LinkState::NeedsAuth, _)) if serves_http => {
+                self.set_link_state(id, LinkState::Stopped, None)
+            }
+            Some((state, cause)) if state >= LinkState::Retrying => {
+                self.set_link_state(id, LinkState::Failed, cause)
+            }
+            _ => self.set_link_state(id, LinkState::Stopped, None),
         }
     }
 }

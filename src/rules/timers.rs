@@ -21,6 +21,11 @@ pub enum Timer {
     Abandon(LinkId),
     /// A client that closed its input has waited long enough for its answers.
     Drain(ClientId),
+    Keepalive(LinkId),
+    /// A link of HTTP clients may have gone unused for `linger`.
+    Idle(LinkId),
+    /// Behind a public URL, this process's handle should have been used by now.
+    Claim(OpNumber),
     /// The server may be started again.
     Restart(LinkId),
     /// Calls have waited long enough for the tool list.
@@ -46,6 +51,12 @@ impl Timers {
         if let Some(deadline) = self.by_name.remove(&timer) {
             self.by_deadline.remove(&(deadline, timer));
         }
+    }
+
+    pub fn shift(&mut self, moved: impl Fn(Time) -> Time) {
+        self.by_name.values_mut().for_each(|deadline| *deadline = moved(*deadline));
+        self.by_deadline =
+            self.by_name.iter().map(|(timer, deadline)| (*deadline, *timer)).collect();
     }
 
     pub fn is_set(&self, timer: Timer) -> bool {

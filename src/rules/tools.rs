@@ -1,12 +1,14 @@
 //! Knowing which tools only read, from the lists that pass by or from a listing of our own.
 
-use super::Engine;
 use super::links::{Phase, Upstream};
 use super::timers::Timer;
+use super::{Engine, Route, stored};
 use crate::config::profile::Profile;
-use crate::journal::{Event, LinkId, Medium};
-use crate::wire::mcp::{self, MethodKind, Tool};
+use crate::journal::lane::Record;
+use crate::journal::{Event, LinkId, Medium, Party, Span};
+use crate::wire::mcp::{self, Era, MethodKind, Tool};
 use crate::wire::message::Response;
+use crate::wire::{answer, json};
 
 /// Tools past this many count as side-effecting.
 const MOST_TOOLS: usize = 10_000;
@@ -26,13 +28,23 @@ impl<M: Medium> Engine<M> {
 
     /// Gives the link these tools, and the profile that they match.
     pub(super) fn equip(&mut self, id: LinkId, tools: &[Tool]) {
+        self.link(id).tools =
+            Some(tools.iter().map(|tool| (tool.name.clone(), tool.clone())).collect());
+        self.choose_profile(id);
+    }
+
+    pub(super) fn choose_profile(&mut self, id: LinkId) {
         let link = self.link(id);
-        let tools = tools.iter().map(|tool| (tool.name.clone(), tool.clone())).collect();
-        link.profile = Profile::choose(&link.own_profiles, &tools).into();
-        link.tools = Some(tools);
-        let name = link.profile.name.clone();
-        if name != self.state.profile {
-            self.emit(Event::Profile { name, faults: self.state.profile_faults.clone() });
+        let Some(tools) = &link.tools else { return };
+        let (profile, misfits) = Profile::choose(&link.own_profiles, tools);
+        let (name, mut faults) = (profile.name.clone(), misfits);
+        link.profile = profile.into();
+        faults.retain(|misfit| !self.state.profile_faults.contains(misfit));
+        if name != self.state.profile || !faults.is_empty() {
+            self.emit(Event::Profile {
+                name,
+                faults: [self.state.profile_faults.clone(), faults].concat(),
+            });
         }
     }
 
@@ -47,16 +59,58 @@ impl<M: Medium> Engine<M> {
             Some(cursor) => params.set("cursor", cursor.to_owned()),
             None => link.tool_pages.clear(),
         }
+        link.cursor = cursor.map(str::to_owned);
         self.ask_server(id, Upstream::Tools, mcp::LIST_TOOLS, &params);
     }
 
-    pub(super) fn own_tools_page(&mut self, link: LinkId, response: &Response<'_>) {
-        self.link_answered(link, response);
-        let cursor = self.take_tools_page(link, response);
-        match (self.links[&link].phase, cursor) {
-            (Phase::Listing, Some(cursor)) => self.list_tools(link, Some(cursor)),
-            (Phase::Listing, None) => self.open_link(link),
-            _ => {}
+    pub(super) fn own_tools_page(&mut self, id: LinkId, response: &Response<'_>, span: Span) {
+        let link = self.link(id);
+        link.has_worked |= response.result.is_some();
+        let era = if link.protocol_meta.is_some() { Era::Stateless } else { Era::Handshake };
+        let (question, before) =
+            (stored::question(mcp::LIST_TOOLS, era, link.cursor.as_deref()), link.tools.clone());
+        if response.result.is_some() {
+            self.store(id, &question, span);
+        }
+        let cursor = self.take_tools_page(id, response);
+        let link = self.link(id);
+        let is_listing = link.phase == Phase::Listing;
+        if let Some(cursor) = cursor.filter(|_| is_listing) {
+            return self.list_tools(id, Some(cursor));
+        }
+        if std::mem::take(&mut link.outage.has_withdrawn_tools)
+            || before.is_some() && before != link.tools
+        {
+            self.announce_tools(id);
+        }
+        if is_listing {
+            self.open_link(id);
+        }
+    }
+
+    /// Tells the link's clients to list again: in the newer era, those that have subscribed to that.
+    pub(super) fn announce_tools(&mut self, id: LinkId) {
+        let link = &self.links[&id];
+        let mut onward = Vec::new();
+        for &client in &link.clients {
+            if link.handshake.is_some() {
+                onward.push((client, Route::Session, answer::notification(mcp::TOOLS_CHANGED)));
+            }
+            let subscriptions = self.clients[&client]
+                .waiting
+                .iter()
+                .filter(|(_, op)| self.has_method(*op, mcp::LISTEN));
+            onward.extend(subscriptions.filter_map(|(tag, op)| {
+                let request = self.recording.stored(*op, self.state.operation(*op)?.request)?;
+                json::find(&request, &["params", "notifications", "toolsListChanged"])
+                    .filter(|wish| *wish == "true")?;
+                let route = self.calls.get(op)?.waiter.as_ref()?.route();
+                Some((client, route, answer::subscribed(mcp::TOOLS_CHANGED, tag)))
+            }));
+        }
+        for (client, route, line) in onward {
+            self.record(Record::ours(Party::Client, id), &line);
+            self.pass_to_client(client, route, line);
         }
     }
 

@@ -12,7 +12,7 @@ impl State {
     pub fn obstacle(&self, action: Action, op: &Operation) -> Option<&'static str> {
         let observed = self.client_of(op).is_some_and(|client| client.mode == Mode::Observe);
         let process = self.processes.get(op.number);
-        let is_orphan = process.is_some_and(|process| process.is_orphan());
+        let is_orphan = process.is_some_and(|process| process.is_adrift());
         let on_process = [Action::Attach, Action::Input, Action::HandBack, Action::Interrupt];
         match action {
             _ if on_process.contains(&action) && process.is_none() => Some("it started no process"),

@@ -15,6 +15,6 @@ mod survey;
 
 pub use fold::State;
 pub use operation::{OpState, Operation, Progress};
-pub use process::{Chunk, Process, ProcessState};
-pub use server::{Client, Definition, Link, TimelineEntry};
+pub use process::{Chunk, Process, ProcessState, UNCLAIMED_AFTER};
+pub use server::{Client, Definition, Happening, Link, Stored, TimelineEntry, ToolChanges};
 pub use survey::{Health, Server, Survey};

@@ -9,7 +9,7 @@ use crate::config::profile::ProcessExit;
 use crate::journal::{ClientId, LinkId, OpNumber, Span};
 use crate::sys::clock::Time;
 
-const UNCLAIMED_AFTER: Duration = Duration::from_mins(1);
+pub const UNCLAIMED_AFTER: Duration = Duration::from_mins(1);
 /// The pieces of one process's output that are indexed. Older ones are only in the lane.
 const MOST_CHUNKS: usize = 10_000;
 /// What a keeper remembers of ended processes, and of output that the agent has had.
@@ -53,6 +53,8 @@ pub struct Process {
     /// The operation whose answer gave the agent the handle, and when.
     pub told: Option<(OpNumber, Time)>,
     pub is_used: bool,
+    /// Unused for so long, behind a public URL, that its handle was probably lost on the way.
+    pub is_doubted: bool,
     /// How often a person has typed into it or interrupted it.
     pub interventions: usize,
     pub finish: Option<Finish>,
@@ -105,6 +107,11 @@ impl Process {
 
     pub fn is_orphan(&self) -> bool {
         self.is_running() && self.told.is_none()
+    }
+
+    /// Whether the agent lacks its handle, surely or probably.
+    pub fn is_adrift(&self) -> bool {
+        self.is_orphan() || self.is_running() && self.is_doubted && !self.is_used
     }
 
     pub fn ended(&self) -> Option<Time> {

@@ -6,16 +6,18 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Mode;
-use crate::journal::{LinkId, LinkState, OpNumber, Span};
+use crate::journal::{LinkId, LinkState, OpNumber, Retry, Span};
 use crate::sys::clock::Time;
-use crate::sys::process::{Exit, Leader};
-use crate::wire::mcp::Peer;
+use crate::sys::process::Leader;
+use crate::wire::mcp::{Peer, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Definition {
     pub name: String,
     pub command: Vec<String>,
     pub cwd: String,
+    pub is_remote: bool,
+    pub listen: Option<String>,
 }
 
 impl Definition {
@@ -43,13 +45,17 @@ pub struct Client {
 pub struct Link {
     pub state: LinkState,
     pub since: Time,
+    /// When its state was last stated, changed or not.
+    pub noted: Time,
     pub reason: Option<String>,
     /// How many server processes it has had.
     pub generation: u32,
     pub spawned: Time,
     /// The server process, while it runs.
     pub process: Option<Leader>,
-    pub exit: Option<Exit>,
+    pub retry: Option<Retry>,
+    /// When the last one was answered, and how long that took.
+    pub keepalive: Option<(Time, Duration)>,
     /// The last lines of the last process that exited.
     pub stderr: Vec<String>,
 }
@@ -57,7 +63,46 @@ pub struct Link {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TimelineEntry {
     pub at: Time,
-    pub link: LinkId,
-    pub state: LinkState,
-    pub reason: Option<String>,
+    pub happening: Happening,
+    /// How often it happened in a row.
+    pub times: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Happening {
+    Link(LinkId, LinkState, Option<String>),
+    Slept(Duration),
+    Tools(ToolChanges),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ToolChanges {
+    pub added: Vec<String>,
+    pub removed: Vec<String>,
+    pub changed: Vec<String>,
+}
+
+impl ToolChanges {
+    /// Both lists are in the order of their names.
+    pub fn between(old: &[Tool], new: &[Tool]) -> ToolChanges {
+        let place =
+            |tools: &[Tool], tool: &Tool| tools.binary_search_by(|t| t.name.cmp(&tool.name)).ok();
+        let names = |tools: &[Tool], is_meant: &dyn Fn(&Tool) -> bool| {
+            tools.iter().filter(|tool| is_meant(tool)).map(|tool| tool.name.clone()).collect()
+        };
+        ToolChanges {
+            added: names(new, &|tool| place(old, tool).is_none()),
+            removed: names(old, &|tool| place(new, tool).is_none()),
+            changed: names(new, &|tool| place(old, tool).is_some_and(|place| old[place] != *tool)),
+        }
+    }
+}
+
+/// Where the last good answer to a question such as `tools/list` is.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stored {
+    pub caller: String,
+    pub question: String,
+    pub at: Time,
+    pub response: Span,
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 
 use super::{Link, Operation, Process, State};
+use crate::config::Mode;
 use crate::journal::lane::Record;
-use crate::journal::{Entry, LinkState, OpId, OpNumber, Span, Tail};
+use crate::journal::{Action, Entry, LinkState, OpId, OpNumber, Span, Tail};
 use crate::sys::home::{Home, ServerFolder};
 use crate::text;
 
@@ -37,6 +38,8 @@ pub struct Server {
 /// What one glance at a server should say.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
+    /// `serve` runs, and has no client.
+    Listening,
     Link(LinkState),
     Dead,
     Unreadable,
@@ -46,6 +49,7 @@ impl Health {
     pub fn word(self) -> &'static str {
         match self {
             Health::Link(state) => state.word(),
+            Health::Listening => "listening",
             Health::Dead => "dead",
             Health::Unreadable => "unreadable",
         }
@@ -231,6 +235,22 @@ impl Server {
         self.state.keeper.is_some() && !self.keeper_died
     }
 
+    /// Why the action cannot run on this server, if it cannot.
+    pub fn obstacle(&self, action: Action) -> Option<&'static str> {
+        let mut attached = self.state.clients.values().filter(|client| client.detached.is_none());
+        match action {
+            Action::Stop => self.state.keeper.is_none().then_some("it is not running"),
+            _ if !self.is_running() => Some("it is not running; its agent starts it"),
+            _ if self.telling_link().is_none_or(|link| link.state == LinkState::Stopped) => {
+                Some("no client is using it")
+            }
+            _ if attached.any(|client| client.mode == Mode::Observe) => {
+                Some("its client runs with mode = \"observe\"")
+            }
+            _ => None,
+        }
+    }
+
     pub fn answers_to(&self, typed: &str) -> bool {
         let definition = &self.state.definition;
         match typed.strip_prefix(&definition.name) {
@@ -251,12 +271,12 @@ impl Server {
         OpId { tag: self.folder.tag, number: process.number }
     }
 
-    /// The worst of the links that have a client or a process, or else the last there was.
+    /// The worst of the links that have a client or are live, or else the last there was.
     pub fn telling_link(&self) -> Option<&Link> {
         let attached = self.state.clients.values().filter(|client| client.detached.is_none());
         let with_client = attached.filter_map(|client| self.state.links.get(&client.link));
-        let with_process = self.state.links.values().filter(|link| link.process.is_some());
-        let worst = with_client.chain(with_process).max_by_key(|link| link.state);
+        let live = self.state.links.values().filter(|link| !link.state.has_ended());
+        let worst = with_client.chain(live).max_by_key(|link| link.state);
         worst.or_else(|| self.state.links.values().next_back())
     }
 
@@ -264,13 +284,20 @@ impl Server {
         match self.telling_link() {
             _ if self.fault.is_some() => Health::Unreadable,
             _ if self.keeper_died => Health::Dead,
+            link if self.is_running()
+                && self.state.definition.listen.is_some()
+                && link.is_none_or(|link| link.state == LinkState::Stopped) =>
+            {
+                Health::Listening
+            }
             link => Health::Link(link.map_or(LinkState::Stopped, |link| link.state)),
         }
     }
 
     pub fn needing_person(&self) -> impl Iterator<Item = &Operation> {
         let state = &self.state;
-        let starts = state.processes.orphans().filter_map(|orphan| state.operation(orphan.number));
+        let starts =
+            state.processes.running().filter_map(|process| state.operation(process.number));
         let candidates = starts.filter(|op| !op.invites_retry()).chain(state.inviting_retry());
         candidates.filter(|op| state.needs_person(op))
     }

@@ -72,9 +72,7 @@ impl Home {
         let lock = files::open_log(&self.root.join("lock"))?;
         lock.lock()?;
         if !self.salt_file().exists() {
-            let mut random = [0; 16];
-            getrandom::fill(&mut random).map_err(|error| anyhow!("no random numbers: {error}"))?;
-            let file = SaltFile { format: FORMAT, salt: Salt(hex(&random)) };
+            let file = SaltFile { format: FORMAT, salt: Salt(random_hex()?) };
             files::replace(&self.salt_file(), &serde_json::to_vec(&file)?)?;
             File::open(self.salt_file())?.sync_all()?;
         }
@@ -123,6 +121,13 @@ impl Salt {
         }
         hex(&hasher.finalize()[..8])
     }
+}
+
+/// 128 bits that nobody can guess.
+pub fn random_hex() -> Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(|error| anyhow!("no random numbers: {error}"))?;
+    Ok(hex(&random))
 }
 
 pub(super) fn hex(bytes: &[u8]) -> String {

@@ -27,12 +27,22 @@ pub fn tool_error(id: &str, era: Era, text: &str) -> String {
     )
 }
 
+pub fn result(id: &str, result: &str) -> String {
+    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#)
+}
+
 pub fn request(id: u64, method: &str, params: &Object<'_>) -> String {
     format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#)
 }
 
 pub fn notification(method: &str) -> String {
     format!(r#"{{"jsonrpc":"2.0","method":"{method}"}}"#)
+}
+
+/// A notification on the subscription with this id.
+pub fn subscribed(method: &str, id: &str) -> String {
+    let params = format!(r#"{{"_meta":{{"io.modelcontextprotocol/subscriptionId":{id}}}}}"#);
+    format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{params}}}"#)
 }
 
 pub fn cancellation(id: u64, reason: &str) -> String {

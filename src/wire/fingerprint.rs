@@ -50,6 +50,11 @@ impl Fingerprint {
     }
 }
 
+/// Eight hex digits for a JSON value, however it is spelled.
+pub fn short(value: &str) -> String {
+    digest(value)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
 fn digest(value: &str) -> [u8; 32] {
     let mut hasher = Sha256::new();
     absorb(&mut hasher, value, 0);

@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::fingerprint;
+use super::http::{self, MirroredArgument};
 use super::json::{self, Object};
 use super::message::{Request, Response, decode};
 
@@ -11,6 +13,9 @@ pub const DISCOVER: &str = "server/discover";
 pub const CALL_TOOL: &str = "tools/call";
 pub const LIST_TOOLS: &str = "tools/list";
 pub const LISTEN: &str = "subscriptions/listen";
+pub const PING: &str = "ping";
+pub const SET_LEVEL: &str = "logging/setLevel";
+pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 pub const CANCELLED: &str = "notifications/cancelled";
 pub const PROGRESS: &str = "notifications/progress";
 
@@ -46,8 +51,8 @@ pub fn kind(method: &str) -> MethodKind {
         | DISCOVER
         | LIST_TOOLS
         | LISTEN
-        | "ping"
-        | "logging/setLevel"
+        | PING
+        | SET_LEVEL
         | "completion/complete"
         | "prompts/list"
         | "resources/list"
@@ -188,6 +193,11 @@ pub struct Tool {
     pub arguments: Vec<String>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_output_schema: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub mirrored: Vec<MirroredArgument>,
+    /// Tells a changed definition from the old one.
+    #[serde(default)]
+    pub digest: String,
     /// What in its definition breaks the specification. Some agents then drop every tool.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fault: Option<String>,
@@ -195,6 +205,7 @@ pub struct Tool {
 
 impl Tool {
     pub fn of(definition: &str) -> Option<Tool> {
+        let digest = fingerprint::short(definition);
         let definition = Object::parse(definition)?;
         let schema = definition.get("inputSchema").map(Object::parse);
         let fault = match &schema {
@@ -211,6 +222,8 @@ impl Tool {
             read_only: hint == Some("true"),
             arguments: properties.0.into_iter().map(|(name, _)| name).collect(),
             has_output_schema: definition.get("outputSchema").is_some(),
+            mirrored: http::mirrored_arguments(definition.get("inputSchema").unwrap_or_default()),
+            digest,
             fault: fault.map(str::to_owned),
         })
     }

@@ -5,8 +5,10 @@
 
 pub mod answer;
 pub mod fingerprint;
+pub mod http;
 pub mod json;
 pub mod lines;
 pub mod mcp;
 pub mod message;
 pub mod outline;
+pub mod sse;

@@ -6,7 +6,7 @@ const LONGEST_OUTLINE: usize = 4096;
 
 /// Copies a JSON object's top level from a stream, and empties everything nested in it.
 /// The id of an oversized message often stands at its very end.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Outline {
     kept: Vec<u8>,
     depth: usize,

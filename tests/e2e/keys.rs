@@ -32,9 +32,11 @@ fn a_patch_with_a_stale_hash_is_refused_until_the_file_is_read_again() {
     let old = hash_in(&workspace.call("apply_patch", &patch("one", "missing")));
     fs::write(&plan, "newer\n").unwrap();
 
-    for (key, stale) in [("two", "missing"), ("three", &old)] {
+    for (key, stale, fault) in
+        [("two", "missing", "plan already exists"), ("three", &old, "plan has changed")]
+    {
         let refusal = workspace.call("apply_patch", &patch(key, stale)).tool_error();
-        assert_contains(&refusal, "plan has changed");
+        assert_contains(&refusal, fault);
         assert!(!refusal.contains("sha256:"), "the agent has to read the file: {refusal}");
     }
     assert_eq!(fs::read_to_string(&plan).unwrap(), "newer\n");

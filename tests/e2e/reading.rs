@@ -13,6 +13,7 @@ fn status_lists_what_needs_you_the_servers_and_what_is_in_flight() {
     agent.call("exit", "");
     agent.begin_slow_call("read", "pending");
     let [in_doubt, in_flight] = sandbox.wait_for_calls(["in-doubt", "in-flight"]);
+    sandbox.wait_for_server("connected");
 
     let text = sandbox.lanewatch(&["status"]).succeeded();
     let first_words: Vec<_> = text.lines().filter_map(|it| it.split_whitespace().next()).collect();

@@ -34,7 +34,7 @@ fn a_server_that_answers_once_and_exits_is_shown_as_failed_with_its_last_words()
     let mut agent = sandbox.shim().server_arguments(&["--answer-once"]).spawn();
     let handshake = agent.begin_handshake();
     agent.answer(handshake);
-    sandbox.wait_for_server("failed");
+    sandbox.wait_for_server("retrying");
 
     agent.quit();
     sandbox.wait_until_nothing_runs();

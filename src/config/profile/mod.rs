@@ -86,10 +86,21 @@ impl Profile {
     }
 
     /// Every profile that these tools match, as one. Where two have the same part, the user's
-    /// comes first. With no match it is empty.
-    pub fn choose(own: &[Profile], tools: &BTreeMap<String, Tool>) -> Profile {
-        let matching = own.iter().chain(BUILT_IN.iter()).filter(|profile| profile.matches(tools));
-        matching.cloned().reduce(Profile::before).unwrap_or_default()
+    /// comes first. With no match it is empty. One of the user's that matches but names what the
+    /// server lacks is left out, with a sentence.
+    pub fn choose(own: &[Profile], tools: &BTreeMap<String, Tool>) -> (Profile, Vec<String>) {
+        let mut misfits = Vec::new();
+        let own = own.iter().filter(|profile| profile.matches(tools)).filter(|profile| {
+            let misfit = profile.process.as_ref().and_then(|process| process.misfit(tools));
+            misfits.extend(
+                misfit
+                    .iter()
+                    .map(|misfit| format!("the profile {} is left out: {misfit}", profile.name)),
+            );
+            misfit.is_none()
+        });
+        let matching = own.chain(BUILT_IN.iter().filter(|profile| profile.matches(tools)));
+        (matching.cloned().reduce(Profile::before).unwrap_or_default(), misfits)
     }
 
     fn matches(&self, tools: &BTreeMap<String, Tool>) -> bool {

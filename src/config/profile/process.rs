@@ -1,5 +1,6 @@
 //! The tools that drive a server's processes, and how to read what they return.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
 
@@ -8,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Pattern;
 use crate::wire::json::{self, Object};
+use crate::wire::mcp::Tool;
 
 /// Patterns see this much of each end of a result, so the output between costs nothing.
 const EDGE: usize = 1024;
@@ -27,6 +29,9 @@ pub struct ProcessTools {
     pub survives_cancel: bool,
     #[serde(default)]
     pub only_polls_drain: bool,
+    /// Whether the pieces of output join up as they are, with no line feed dropped.
+    #[serde(default)]
+    pub exact_output: bool,
     pub start: ToolCall,
     pub poll: ToolCall,
     pub input: Option<ToolCall>,
@@ -56,8 +61,23 @@ pub enum Use {
 
 impl ProcessTools {
     pub fn names(&self, tool: &str) -> bool {
-        let calls = [&self.start, &self.poll].into_iter().chain(&self.input).chain(&self.interrupt);
-        calls.into_iter().any(|call| call.tool == tool)
+        self.calls().any(|call| call.tool == tool)
+    }
+
+    fn calls(&self) -> impl Iterator<Item = &ToolCall> {
+        [&self.start, &self.poll].into_iter().chain(&self.input).chain(&self.interrupt)
+    }
+
+    /// The first tool or argument that is named here and that the server does not have.
+    pub fn misfit(&self, tools: &BTreeMap<String, Tool>) -> Option<String> {
+        self.calls().enumerate().find_map(|(index, call)| {
+            let Some(tool) = tools.get(&call.tool) else {
+                return Some(format!("the server has no tool {}", call.tool));
+            };
+            let mut needed = (index > 0).then_some(&self.handle).into_iter().chain(&call.text);
+            let missing = needed.find(|name| !tool.arguments.is_empty() && !tool.takes(name))?;
+            Some(format!("the tool {} takes no argument {missing}", call.tool))
+        })
     }
 
     /// One tool often both polls and feeds: with nothing to type, it polls.

@@ -8,13 +8,14 @@ use crate::journal::lane::Record;
 use crate::journal::{LinkState, Party, Tail};
 use crate::report::latency::Latency;
 use crate::report::mask::Secrets;
-use crate::report::status;
-use crate::state::{Operation, Server, Survey};
+use crate::report::{link, status};
+use crate::state::{Happening, Operation, Server, Survey};
 use crate::sys::clock::Time;
 use crate::text;
 
 /// The newest operations that the latencies are taken over.
 const MEASURED: usize = 10_000;
+const CLIENTS_LISTED: usize = 12;
 const STDERR_LINES: usize = 40;
 /// How far back into the lane those are looked for.
 const STDERR_REACH: u64 = 1 << 20;
@@ -50,7 +51,22 @@ pub fn page(
     let (state, definition) = (&server.state, &server.state.definition);
     page.fact("problem", Ink::Bad, status::reason(server));
     page.fact("recording", Ink::Bad, status::damage(server));
-    page.fact("command", Ink::Plain, Some(definition.command.join(" ")));
+    let outlook = link::countdown(server, now).map(|next| {
+        let attempt =
+            server.telling_link().and_then(|link| link.retry).map_or(0, |retry| retry.attempt);
+        format!(
+            "attempt {attempt}, {next}; {}",
+            link::tools(server).unwrap_or_else(|| "no tools".into())
+        )
+    });
+    page.fact("retrying", Ink::Warning, outlook);
+    page.fact("keepalive", Ink::Plain, link::keepalive(server, now));
+    page.fact("listens on", Ink::Plain, definition.listen.clone());
+    page.fact(
+        if definition.is_remote { "URL" } else { "command" },
+        Ink::Plain,
+        Some(definition.command.join(" ")),
+    );
     page.fact("directory", Ink::Plain, Some(definition.cwd.clone()));
     let introduced = state
         .server
@@ -62,7 +78,13 @@ pub fn page(
         Ink::Plain,
         Some(state.capabilities.join(", ")).filter(|list| !list.is_empty()),
     );
-    page.fact("profile", Ink::Plain, Some(state.profile.clone()).filter(|name| !name.is_empty()));
+    page.fact(
+        "profile",
+        Ink::Plain,
+        state.tools.as_ref().map(|_| {
+            if state.profile.is_empty() { "none matches its tools" } else { &state.profile }.into()
+        }),
+    );
     state
         .profile_faults
         .iter()
@@ -73,7 +95,7 @@ pub fn page(
     let attached: Vec<_> =
         state.clients.values().filter(|client| client.detached.is_none()).collect();
     page.heading(&format!("Clients ({})", attached.len()));
-    for client in attached {
+    for client in attached.into_iter().rev().take(CLIENTS_LISTED) {
         let link = state.links.get(&client.link);
         let pid = link
             .and_then(|link| link.process.as_ref())
@@ -106,14 +128,17 @@ pub fn page(
 
     page.heading("Timeline");
     for entry in state.timeline.iter().rev() {
-        let reason = entry.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        let ink = match entry.state {
-            LinkState::Failed => Ink::Bad,
-            LinkState::Connected if reason.is_empty() => Ink::Good,
+        let ink = match entry.happening {
+            Happening::Link(_, state, _) if state >= LinkState::Unresponsive => Ink::Bad,
+            Happening::Link(_, LinkState::Connected, None) => Ink::Good,
+            Happening::Tools(_) => Ink::Key,
             _ => Ink::Plain,
         };
-        let label = format!("  {}  link {:<3} ", entry.at.local("%b %d %H:%M:%S"), entry.link);
-        page.line(&label, ink, &format!("{}{reason}", entry.state.word()));
+        page.line(
+            &format!("  {}  ", entry.at.local("%b %d %H:%M:%S")),
+            ink,
+            &link::happening(entry),
+        );
     }
     page.rows
 }

@@ -1,5 +1,7 @@
 //! The Overview: one glance answers "is anything wrong?".
 
+use std::time::Duration;
+
 use ratatui::Frame;
 use ratatui::layout::Rect;
 use ratatui::style::{Style, Stylize};
@@ -13,8 +15,9 @@ use crate::inspector::operations::OpRow;
 use crate::inspector::overview::{Item, Panel};
 use crate::journal::LinkState;
 use crate::report::latency::Latency;
-use crate::report::{status, summary};
+use crate::report::{link, status, summary};
 use crate::state::{Health, Progress, Server};
+use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::mcp::MethodKind;
 
@@ -25,7 +28,7 @@ const TIME: Column = Column::new("", 5, 6).right().drops(3);
 const AGE: Column = Column::new("", 3, 4).right().drops(2);
 
 const NEEDS_YOU: &[Column] = &[
-    Column::new("", 8, 8),
+    Column::new("", 8, 9),
     ID,
     SERVER,
     Column::stretch("", 14),
@@ -34,19 +37,22 @@ const NEEDS_YOU: &[Column] = &[
 ];
 /// The trouble stands on a line of its own.
 const NEEDS_YOU_STACKED: &[Column] =
-    &[Column::new("", 8, 8), ID, SERVER, Column::stretch("", 14), AGE];
+    &[Column::new("", 8, 9), ID, SERVER, Column::stretch("", 14), AGE];
 const SERVERS: &[Column] = &[
     Column::new("", 8, 30),
     Column::new("", 13, 16),
     Column::new("", 0, 10).drops(3),
     Column::new("", 0, ACTIVITY_BARS).drops(2),
     Column::new("", 0, 10).drops(1),
+    Column::new("", 0, 26).drops(0),
     Column::stretch("", 12),
 ];
 const IN_FLIGHT: &[Column] =
     &[STATE, ID, SERVER, Column::stretch("", 22), Column::new("", 0, 44).drops(2), TIME];
 const RECENT: &[Column] = &[STATE, ID, SERVER, Column::stretch("", 22), TIME, AGE];
 
+/// How long a change of tools stands in the server's row.
+const CHANGES_STAY: Duration = Duration::from_secs(30);
 /// The activity chart covers this many half minutes.
 const ACTIVITY_BARS: usize = 10;
 /// The newest operations that a server's row is drawn from.
@@ -121,7 +127,7 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, app: &App, panel: Panel) {
 fn call_row(app: &App, panel: Panel, row: OpRow, width: u16) -> Vec<Line<'static>> {
     let (server, op) = row.get(&app.survey);
     let id = server.id(op).to_string().dim().into();
-    let orphan = server.state.processes.get(op.number).filter(|process| process.is_orphan());
+    let orphan = server.state.processes.get(op.number).filter(|process| process.is_adrift());
     let state = orphan.map_or(theme::state(op), |orphan| theme::process(orphan, app.now));
     let mut cells = vec![state.into(), id, cells::server(app, server), cells::call(app, row)];
     let took = text::duration(op.elapsed(app.now));
@@ -176,24 +182,25 @@ fn server_row(app: &App, server: &Server) -> Vec<Line<'static>> {
         " ".into(),
         cells::foreign(&app.survey.label(server)).bold(),
     ]);
-    let since = server.telling_link().map_or(state.last_event, |link| link.since);
     let word = Line::from_iter([
         Span::styled(health.word(), style),
-        format!(" {}", text::age(app.now.since(since))).dim(),
+        format!(" {}", link::progress(server, app.now)).dim(),
     ]);
-
     let faulty = state.tools.iter().flatten().find(|tool| tool.fault.is_some());
     let fault = faulty.map(|tool| format!("the tool {} has a faulty inputSchema", tool.name));
-    let tools =
-        state.tools.as_ref().map(|tools| text::count(tools.len(), "tool")).unwrap_or_default();
-    if let Some(problem) = status::reason(server)
-        .or_else(|| status::damage(server))
-        .or(fault)
-        .or(state.profile_faults.first().cloned())
-    {
-        let is_grave = health >= Health::Link(LinkState::Failed);
+    let tools = link::tools(server).unwrap_or_default();
+    let problem = status::reason(server).or_else(|| status::damage(server)).or(fault);
+    if let Some(problem) = problem.or(state.profile_faults.first().cloned()) {
+        let is_grave = health >= Health::Link(LinkState::SlowRetry);
         let problem = Span::from(app.secrets.line(&problem, 300));
-        return vec![name, word, if is_grave { problem.red() } else { problem.yellow() }.into()];
+        let outlook = link::countdown(server, app.now)
+            .map(|next| [format!("{next}  ").into(), format!("{tools}  ").dim()]);
+        let problem = if is_grave { problem.red() } else { problem.yellow() };
+        return vec![name, word, outlook.into_iter().flatten().chain([problem]).collect()];
+    }
+    let lately = Time(app.now.0.saturating_sub(CHANGES_STAY.as_micros() as u64));
+    if let Some(changes) = link::changes_since(server, lately) {
+        return vec![name, word, tools.into(), cells::foreign(&changes).cyan().into()];
     }
 
     let calls = || {
@@ -231,6 +238,9 @@ fn server_row(app: &App, server: &Server) -> Vec<Line<'static>> {
         tools.into(),
         bars.into_iter().rev().map(bar).collect(),
         slow.unwrap_or_default(),
+        link::keepalive(server, app.now)
+            .map(|last| format!("keepalive {last}").dim().into())
+            .unwrap_or_default(),
         agents.into(),
     ]
 }

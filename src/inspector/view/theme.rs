@@ -57,10 +57,17 @@ pub fn process(process: &Process, now: Time) -> Span<'static> {
 
 pub fn health(health: Health) -> (&'static str, Style) {
     match health {
-        Health::Link(LinkState::Connected) => ("●", ink(Ink::Good)),
-        Health::Link(LinkState::Connecting | LinkState::Lingering) => ("◐", ink(Ink::Warning)),
+        Health::Listening | Health::Link(LinkState::Connected) => ("●", ink(Ink::Good)),
+        Health::Link(
+            LinkState::Connecting
+            | LinkState::Lingering
+            | LinkState::Unresponsive
+            | LinkState::Retrying,
+        ) => ("◐", ink(Ink::Warning)),
         Health::Link(LinkState::Stopped) => ("○", ink(Ink::Faint)),
-        Health::Link(LinkState::Failed) | Health::Dead | Health::Unreadable => ("✕", ink(Ink::Bad)),
+        Health::Link(LinkState::SlowRetry | LinkState::NeedsAuth | LinkState::Failed)
+        | Health::Dead
+        | Health::Unreadable => ("✕", ink(Ink::Bad)),
     }
 }
 

@@ -120,8 +120,8 @@ fn of_two_writes_from_one_read_the_second_waits_and_is_then_stale() {
     sim.assert_told(agent, "has changed");
 
     for (path, hash, fix) in [
-        (file.to_str().unwrap(), "missing", "has changed"),
-        (&format!("{}/no/../a.txt", project.path().display()), "missing", "has changed"),
+        (file.to_str().unwrap(), "missing", "already exists"),
+        (&format!("{}/no/../a.txt", project.path().display()), "missing", "already exists"),
         (&"/a".repeat(100_000), hash, "too long"),
         ("a.txt", hash, "absolute"),
         ("/a", "abc", "64 hex"),

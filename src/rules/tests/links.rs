@@ -9,7 +9,7 @@ fn a_crash_leaves_a_write_in_doubt_and_its_retry_is_warned_once() {
     sim.call(agent, "write", "a");
     sim.crash();
     sim.assert_told(agent, "may already have happened");
-    assert_eq!((sim.link_state(), sim.needing_person()), ("failed", 1));
+    assert_eq!((sim.link_state(), sim.needing_person()), ("retrying", 1));
     sim.call(agent, "write", "a");
     sim.assert_told(agent, "the server never answered it");
     sim.wait("1s");
@@ -39,6 +39,7 @@ fn a_call_that_outwaits_hold_is_refused_and_never_runs_later() {
     sim.wait("5s");
     sim.assert_told(agent, "will not run later");
     sim.say(json!({"id": sim.last_received()["id"], "result": {}}));
+    sim.wait("1s");
     assert_eq!((sim.states(), sim.runs(), sim.link_state()), (vec!["refused"], 0, "connected"));
 }
 

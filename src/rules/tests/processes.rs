@@ -8,7 +8,7 @@ use crate::rules::Order;
 const RUNNING: &str = "Process running with session ID 1.";
 
 impl Sim {
-    pub fn as_devspace(mut self) -> Sim {
+    pub fn into_devspace(mut self) -> Sim {
         let tools = [
             ("open_workspace", true),
             ("read", true),
@@ -62,7 +62,7 @@ impl Sim {
 }
 
 fn connected(setup: &[&str]) -> (Sim, ClientId) {
-    let mut sim = Sim::new().as_devspace();
+    let mut sim = Sim::new().into_devspace();
     let agent = sim.connect(setup);
     (sim, agent)
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use crate::config::Settings;
 use crate::journal::{ClientId, LinkId, Medium, OpNumber, Recording, secrets_in_variable};
-use crate::rules::{Arrival, Effect, Ending, Engine, Order, Resume};
+use crate::rules::{Arrival, Door, Effect, Ending, Engine, Fate, Order, Resume};
 use crate::state::Definition;
 use crate::state::checkpoint::{self, LaneTail};
 use crate::sys::clock::Time;
@@ -76,6 +76,12 @@ pub struct Sim {
     pub ignores: Vec<&'static str>,
     pub ignores_eof: bool,
     pub tools: Vec<Value>,
+    pub is_remote: bool,
+    pub is_public: bool,
+    /// While set, each server process exits as soon as it has started.
+    pub is_broken: bool,
+    /// What becomes of each request to a URL, where it is not served.
+    pub fate: fn(&Value) -> Option<Fate>,
     name: String,
     last_id: u64,
     _lock: File,
@@ -106,6 +112,10 @@ impl Sim {
             spawns: 0,
             ignores: Vec::new(),
             ignores_eof: false,
+            is_remote: false,
+            is_public: false,
+            is_broken: false,
+            fate: |_| None,
             tools: vec![tool("read", true, &[]), tool("write", false, &[])],
             name: name.into(),
             last_id: 0,
@@ -130,7 +140,7 @@ impl Sim {
         }
     }
 
-    /// Each of `setup` is a setting, or in upper case a variable.
+    /// Each of `setup` is a setting, or in upper case a variable. `BEARER` makes it an HTTP client.
     pub fn attach(&mut self, setup: &[&str]) -> ClientId {
         self.attach_resuming(setup, None)
     }
@@ -142,18 +152,18 @@ impl Sim {
             variables.iter().map(|item| item.split_once('=').unwrap()).collect();
         let environment: Vec<_> = variables.iter().map(|(k, v)| (k.into(), v.into())).collect();
         let command = vec![format!("{}-server", self.name)];
-        let arrival = Arrival {
-            definition: Definition {
-                name: self.name.clone(),
-                command,
-                cwd: "/home/you/shop".into(),
-            },
-            settings: Settings::default().with(&settings).unwrap(),
-            environment: &environment,
-            secrets: variables.iter().flat_map(|(k, v)| secrets_in_variable(k, v)).collect(),
-            profiles: Default::default(),
-            resume,
+        let (name, cwd) = (self.name.clone(), "/home/you/shop".into());
+        let definition = Definition { name, command, cwd, is_remote: self.is_remote, listen: None };
+        let secrets = variables.iter().flat_map(|(k, v)| secrets_in_variable(k, v)).collect();
+        self.engine.define(self.now, definition, secrets);
+        let door = match variables.iter().find(|(name, _)| *name == "BEARER") {
+            Some((_, token)) => {
+                Door::Http { caller: self.engine.caller_of(token), is_public: self.is_public }
+            }
+            None => Door::Stdio { environment: &environment, resume },
         };
+        let settings = Settings::default().with(&settings).unwrap();
+        let arrival = Arrival { settings, door, is_local: true, profiles: Default::default() };
         let (client, _) = self.engine.client_attached(self.now, arrival);
         self.agents.insert(client, Agent::default());
         self.settle();
@@ -313,31 +323,31 @@ impl Sim {
             Effect::Spawn(link) if self.engine.has_link(link) => {
                 self.spawns += 1;
                 self.live.push(link);
-                self.engine.server_started(
-                    self.now,
-                    link,
-                    Leader { pid: 4_000 + link.0, started: "then".into() },
-                );
+                let process = Leader { pid: 4_000 + link.0, started: "then".into() };
+                self.engine.server_started(self.now, link, (!self.is_remote).then_some(process));
+                if self.is_broken {
+                    self.exit(link, Exit::Code(1));
+                }
             }
             Effect::ToServer { link, line, .. } if self.live.contains(&link) => {
                 self.serve(link, line.parse().unwrap());
             }
             Effect::CloseInput(link) if !self.ignores_eof => self.exit(link, Exit::Code(0)),
             Effect::EndGroup(link) => self.exit(link, Exit::Signal(15)),
-            Effect::ToClient { client, line } => {
+            Effect::ToClient { client, line, .. } => {
                 self.agent(client).lines += 1;
                 self.agent(client).inbox.push_back(line.parse().unwrap());
             }
             Effect::Tell { client, text } => self.agent(client).stderr.push(text),
             Effect::Release { client, status } => self.agent(client).released = Some(status),
-            Effect::Spawn(_)
-            | Effect::Rewire { .. }
-            | Effect::ToServer { .. }
-            | Effect::CloseInput(_) => {}
+            _ => {}
         }
     }
 
     fn serve(&mut self, link: LinkId, message: Value) {
+        if let Some(fate) = (self.fate)(&message) {
+            return self.engine.remote_fate(self.now, link, message["id"].as_u64(), fate);
+        }
         self.received.push((link, message.clone()));
         let (Some(method), Some(id)) = (message["method"].as_str(), message.get("id")) else {
             return;

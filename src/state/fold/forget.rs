@@ -31,7 +31,7 @@ impl State {
         let clients: BTreeSet<_> = ops.iter().map(|op| op.client).chain(warned).collect();
         self.clients.retain(|id, client| client.detached.is_none() || clients.contains(id));
         let links: BTreeSet<_> = self.clients.values().map(|client| client.link).collect();
-        self.links.retain(|id, link| link.process.is_some() || links.contains(id));
+        self.links.retain(|id, link| !link.state.has_ended() || links.contains(id));
         let callers: BTreeSet<_> = self.clients.values().map(|client| &client.caller).collect();
         self.last_side_effect_by.retain(|caller, _| callers.contains(caller));
         self.subjects.retain(|subject| Arc::strong_count(subject) > 1);

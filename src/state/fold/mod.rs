@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::Keys;
 use super::operation::Subject;
 use super::process::Processes;
-use super::{Client, Definition, Link, Operation, TimelineEntry};
+use super::{Client, Definition, Link, Operation, Stored, TimelineEntry};
 use crate::journal::{ClientId, Entry, Event, LinkId, LinkState, OpNumber};
 use crate::sys::clock::Time;
 use crate::wire::mcp::{Peer, Tool};
@@ -39,6 +39,10 @@ pub struct State {
     pub roots: VecDeque<(String, String)>,
     pub processes: Processes,
     pub keys: Keys,
+    /// Newest first.
+    pub stored: VecDeque<Stored>,
+    /// For each token's fingerprint, when it was issued and to which caller.
+    pub credentials: BTreeMap<String, (Time, String)>,
     pub clients: BTreeMap<ClientId, Client>,
     pub links: BTreeMap<LinkId, Link>,
     pub timeline: VecDeque<TimelineEntry>,
@@ -174,13 +178,14 @@ impl State {
 
     /// An orphan needs the person whatever became of the call that started it.
     pub fn needs_person(&self, op: &Operation) -> bool {
-        let is_orphan = self.processes.get(op.number).is_some_and(|process| process.is_orphan());
-        op.needs_person() || is_orphan && !op.history().attended
+        let is_adrift = self.processes.get(op.number).is_some_and(|process| process.is_adrift());
+        op.needs_person() || is_adrift && !op.history().attended
     }
 
     /// The events for the processes that end with a link's server process.
     pub fn losing_processes(&self, link: LinkId) -> Vec<Event> {
-        let running = self.processes.running().filter(|process| process.link == link);
+        let running =
+            self.processes.running().filter(|p| p.link == link && !self.definition.is_remote);
         let reason = || "its server process ended".to_owned();
         running.map(|process| Event::Gone { process: process.number, reason: reason() }).collect()
     }
@@ -191,9 +196,8 @@ impl State {
         let operations = self.open().map(|op| op.cut_off(reason()));
         let attached = self.clients.iter().filter(|(_, client)| client.detached.is_none());
         let clients = attached.map(|(&client, _)| Event::Detached { client });
-        let live = self.links.iter().filter(|(_, link)| {
-            link.process.is_some() || !matches!(link.state, LinkState::Stopped | LinkState::Failed)
-        });
+        let live =
+            self.links.iter().filter(|(_, link)| link.process.is_some() || !link.state.has_ended());
         let links = live.flat_map(|(&link, _)| {
             let exited = Event::Exited { link, exit: None, stderr: Vec::new() };
             let stopped = Event::Link { link, state: LinkState::Stopped, reason: Some(reason()) };

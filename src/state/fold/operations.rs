@@ -46,6 +46,15 @@ impl State {
                 }
             }
             Event::Sent { op, side_effects } => self.send(op, side_effects)?,
+            Event::Requeued { op, .. } => self.operation_mut(op)?.state = OpState::Queued,
+            Event::Resumed { op: number } => {
+                let op = self.operation_mut(number)?;
+                op.history_mut().gave_up = None;
+                if op.state == OpState::Lost {
+                    self.hand_over(number);
+                    self.tell_of_process(at, number, number, true);
+                }
+            }
             Event::Keyed { op, ref key } => {
                 self.operation_mut(op)?.history_mut().key = Some(key.as_str().into());
             }

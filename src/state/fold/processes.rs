@@ -54,6 +54,7 @@ impl State {
                 let finish = Finish { at, exit: (**exit).clone(), report, told_by };
                 self.processes.end(process)?.finish = Some(finish);
             }
+            Event::Unclaimed { process } => self.processes.get_mut(process)?.is_doubted = true,
             Event::Gone { process, ref reason } => {
                 self.processes.end(process)?.gone = Some((at, reason.clone()));
             }
@@ -94,7 +95,7 @@ impl State {
         let client = self.operation(carrier)?.client;
         let process = self.processes.get_mut(number)?;
         if number == original {
-            process.client = client;
+            (process.client, process.is_doubted) = (client, false);
             process.told.get_or_insert((carrier, at));
         }
         if with_output {

@@ -4,11 +4,13 @@ use std::time::Duration;
 
 use super::State;
 use crate::journal::{Event, LinkId, LinkState};
-use crate::state::{Client, Definition, Link, TimelineEntry};
+use crate::state::{Client, Definition, Happening, Link, Stored, TimelineEntry, ToolChanges};
 use crate::sys::clock::Time;
 
 const TIMELINE_LENGTH: usize = 50;
 const MOST_ROOTS: usize = 1_000;
+const MOST_STORED: usize = 512;
+const MOST_CREDENTIALS: usize = 4_096;
 
 impl State {
     pub(super) fn apply_to_server(&mut self, at: Time, event: &Event) {
@@ -18,9 +20,21 @@ impl State {
                 self.last_op = self.last_op.max(*last_op);
             }
             Event::KeeperStopped {} => self.keeper = None,
-            Event::Defined { name, command, cwd } => {
-                self.definition =
-                    Definition { name: name.clone(), command: command.clone(), cwd: cwd.clone() };
+            &Event::Defined { ref name, ref command, ref cwd, is_remote, ref listen } => {
+                let (name, command, cwd, listen) =
+                    (name.clone(), command.clone(), cwd.clone(), listen.clone());
+                self.definition = Definition { name, command, cwd, is_remote, listen };
+            }
+            Event::Slept { ms } => self.note(at, Happening::Slept(Duration::from_millis(*ms))),
+            Event::Credentials { caller, tokens } => {
+                self.credentials
+                    .extend(tokens.iter().map(|token| (token.clone(), (at, caller.clone()))));
+                while self.credentials.len() > MOST_CREDENTIALS
+                    && let Some((oldest, _)) =
+                        self.credentials.iter().min_by_key(|(_, (issued, _))| issued)
+                {
+                    self.credentials.remove(&oldest.clone());
+                }
             }
             Event::Gap { lines } => self.dropped_lines += lines,
             &Event::Attached { client, link, mode, retry_window_ms } => {
@@ -68,15 +82,33 @@ impl State {
             Event::Link { link, state, reason } => {
                 self.set_link_state(at, *link, *state, reason.clone());
             }
-            Event::Exited { link, exit, stderr } => {
+            Event::Exited { link, stderr, .. } => {
                 if let Some(link) = self.links.get_mut(link) {
-                    (link.process, link.exit, link.stderr) = (None, *exit, stderr.clone());
+                    (link.process, link.stderr) = (None, stderr.clone());
                 }
+            }
+            Event::Down { link, state, reason, retry, stderr } => {
+                let link = self.set_link_state(at, *link, *state, Some(reason.clone()));
+                (link.process, link.retry, link.stderr) = (None, *retry, stderr.clone());
+            }
+            Event::Keepalive { link, latency_us } => {
+                let keepalive = Some((at, Duration::from_micros(*latency_us)));
+                self.links.entry(*link).and_modify(|link| link.keepalive = keepalive);
+            }
+            Event::Stored { caller, question, response } => {
+                self.stored.retain(|old| (&old.caller, &old.question) != (caller, question));
+                let (caller, question) = (caller.clone(), question.clone());
+                self.stored.push_front(Stored { caller, question, at, response: *response });
+                self.stored.truncate(MOST_STORED);
             }
             Event::Introduced { server, capabilities, .. } => {
                 (self.server, self.capabilities) = (Some((**server).clone()), capabilities.clone());
             }
-            Event::Tools { tools, .. } => self.tools = Some(tools.clone()),
+            Event::Tools { tools, .. } => {
+                if let Some(old) = self.tools.replace(tools.clone()) {
+                    self.note(at, Happening::Tools(ToolChanges::between(&old, tools)));
+                }
+            }
             Event::Profile { name, faults } => {
                 (self.profile, self.profile_faults) = (name.clone(), faults.clone());
             }
@@ -89,24 +121,40 @@ impl State {
         }
     }
 
-    fn set_link_state(&mut self, at: Time, id: LinkId, state: LinkState, reason: Option<String>) {
+    fn set_link_state(
+        &mut self,
+        at: Time,
+        id: LinkId,
+        state: LinkState,
+        reason: Option<String>,
+    ) -> &mut Link {
+        self.note(at, Happening::Link(id, state, reason.clone()));
         let link = self.links.entry(id).or_insert_with(|| Link {
             state,
             since: at,
+            noted: at,
             reason: None,
             generation: 0,
             spawned: at,
             process: None,
-            exit: None,
+            retry: None,
+            keepalive: None,
             stderr: Vec::new(),
         });
         if link.state != state {
-            (link.state, link.since) = (state, at);
+            (link.state, link.since, link.retry) = (state, at, None);
         }
-        link.reason.clone_from(&reason);
+        (link.reason, link.noted) = (reason, at);
+        link
+    }
+
+    fn note(&mut self, at: Time, happening: Happening) {
+        if let Some(last) = self.timeline.back_mut().filter(|last| last.happening == happening) {
+            return last.times += 1;
+        }
         if self.timeline.len() == TIMELINE_LENGTH {
             self.timeline.pop_front();
         }
-        self.timeline.push_back(TimelineEntry { at, link: id, state, reason });
+        self.timeline.push_back(TimelineEntry { at, happening, times: 1 });
     }
 }

@@ -1,0 +1,101 @@
+//! The commands that stand in front of a server: `run` and `serve`.
+
+use std::io::{self, IsTerminal};
+use std::net::{SocketAddr, ToSocketAddrs};
+
+use anyhow::{Context, Result, anyhow, ensure};
+
+use super::Usage;
+use super::args::{Listening, ServerArgs};
+use crate::config::{self, Endpoint, OperationIds, Settings, Target};
+use crate::control::Launch;
+use crate::journal::secrets_in_command;
+use crate::proxy::{self, Serving};
+use crate::sys::home::Home;
+use crate::sys::process::Inheritance;
+use crate::text;
+
+const TOKEN_VARIABLE: &str = "LANEWATCH_TOKEN";
+const SHORTEST_TOKEN: usize = 16;
+
+pub fn run(home: &Home, server: ServerArgs, header_variables: &[String]) -> Result<u8> {
+    let launch = launch(home, server, header_variables, Settings::default())?;
+    if io::stdin().is_terminal() {
+        eprintln!(
+            "lanewatch: this goes into an agent's config; the server starts at the first message"
+        );
+    }
+    proxy::run_shim(home, launch)
+}
+
+pub fn serve(home: &Home, server: ServerArgs, listening: &Listening) -> Result<()> {
+    let public_url = listening
+        .public_url
+        .as_deref()
+        .map(Endpoint::parse_url)
+        .transpose()
+        .context("--public-url")
+        .map_err(Usage)?;
+    let mut defaults = Settings::default();
+    if public_url.is_some() {
+        defaults.operation_ids = OperationIds::Ask;
+    }
+    let mut launch = launch(home, server, &[], defaults)?;
+    let address = address(&listening.listen).map_err(Usage)?;
+    let is_exposed = public_url.is_some() || !address.ip().is_loopback();
+    let token = token(&launch, is_exposed).map_err(Usage)?;
+    launch.environment.retain(|(name, _)| name != TOKEN_VARIABLE);
+    proxy::serve(home, Serving { launch, address, public_url, token })
+}
+
+/// A port alone means loopback.
+fn address(typed: &str) -> Result<SocketAddr> {
+    let port = typed.trim_start_matches(':').parse().ok().map(|port| ([127, 0, 0, 1], port).into());
+    let named = || typed.to_socket_addrs().ok()?.min_by_key(SocketAddr::is_ipv6);
+    port.or_else(named).ok_or_else(|| {
+        anyhow!("--listen {typed}: write an address and a port, like 127.0.0.1:8700")
+    })
+}
+
+fn token(launch: &Launch, is_exposed: bool) -> Result<Option<String>> {
+    if let Target::Url(_) = launch.target {
+        let words = launch.target.words();
+        ensure!(
+            !is_exposed || secrets_in_command(&words).0 == words,
+            "the URL holds a credential, which anybody who reaches this address would be using; let the clients send their own"
+        );
+        return Ok(None);
+    }
+    let token =
+        launch.variable(TOKEN_VARIABLE).map(|token| token.to_string_lossy().trim().to_owned());
+    let token = token.filter(|token| !token.is_empty());
+    ensure!(
+        token.as_ref().map_or(!is_exposed, |token| token.len() >= SHORTEST_TOKEN),
+        "this server has no login of its own. Set {TOKEN_VARIABLE} to a secret of {SHORTEST_TOKEN} or more \
+         characters, such as the output of `openssl rand -hex 32`; clients send it as a bearer token"
+    );
+    Ok(token)
+}
+
+fn launch(
+    home: &Home,
+    server: ServerArgs,
+    header_variables: &[String],
+    defaults: Settings,
+) -> Result<Launch> {
+    let target = match &server.url {
+        Some(url) => Target::Url(Endpoint::new(url, header_variables).map_err(Usage)?),
+        None => Target::Command(server.command),
+    };
+    let name = server.name.unwrap_or_else(|| match &target {
+        Target::Url(endpoint) => config::name_for_url(&endpoint.url),
+        Target::Command(_) => {
+            text::printable(&config::name_for(&secrets_in_command(&target.words()).0)).into_owned()
+        }
+    });
+    let settings = defaults.load(&home.config(), &name, &server.set).map_err(Usage)?;
+    let cwd = std::env::current_dir()
+        .context("the working directory no longer exists; start the agent in one that does")?;
+    let (environment, inheritance) = (std::env::vars_os().collect(), Inheritance::current());
+    Ok(Launch { name, target, cwd: cwd.into(), environment, inheritance, settings, resume: None })
+}

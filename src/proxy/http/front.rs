@@ -1,0 +1,141 @@
+//! The listening side of `serve`: connections, their limits, and which path goes where.
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper::{Request, StatusCode};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::time::{sleep, timeout};
+
+use super::door::{Refusal, Serving};
+use super::reply::{Reply, refuse};
+use super::{Upstream, endpoint, pass};
+use crate::proxy::Inbox;
+
+const MOST_CONNECTIONS: usize = 4_096;
+/// How long a connection may be silent before or within a request. It outlasts the time for which
+/// clients and tunnels keep an idle one.
+const HEAD_PATIENCE: Duration = Duration::from_mins(2);
+const BODY_PATIENCE: Duration = Duration::from_secs(30);
+/// The request bodies that are being read at once, beyond one of the largest.
+const MOST_BUFFERED: usize = 128 << 20;
+const LONGEST_HEAD: usize = 64 << 10;
+
+pub struct Front {
+    pub serving: Arc<Serving>,
+    pub upstream: Option<Upstream>,
+    pub inbox: Inbox,
+    pub last_ticket: AtomicU64,
+    buffered: Semaphore,
+}
+
+pub fn bind(address: SocketAddr) -> Result<std::net::TcpListener> {
+    let listener = std::net::TcpListener::bind(address).with_context(|| {
+        format!("cannot listen on {address}; choose another address with --listen")
+    })?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+pub async fn serve(
+    listener: TcpListener,
+    serving: Arc<Serving>,
+    upstream: Option<Upstream>,
+    inbox: Inbox,
+) {
+    let buffered = Semaphore::new(MOST_BUFFERED + serving.launch.settings.max_message);
+    let front =
+        Arc::new(Front { serving, upstream, inbox, last_ticket: AtomicU64::new(0), buffered });
+    let places = Arc::new(Semaphore::new(MOST_CONNECTIONS));
+    loop {
+        let Ok((socket, _)) = listener.accept().await else {
+            // Out of descriptors, most likely: wait for some to be closed.
+            sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        let (front, place) = (front.clone(), places.clone().try_acquire_owned());
+        let _ = socket.set_nodelay(true);
+        tokio::spawn(async move {
+            let has_place = place.is_ok();
+            let service = service_fn(|request| async {
+                let reply = match has_place {
+                    true => front.route(request).await,
+                    false => {
+                        Err((StatusCode::SERVICE_UNAVAILABLE, "too many connections are open"))
+                    }
+                };
+                Ok::<_, Infallible>(reply.unwrap_or_else(refuse))
+            });
+            let mut server = http1::Builder::new();
+            server.timer(TokioTimer::new()).max_buf_size(LONGEST_HEAD).keep_alive(has_place);
+            server.header_read_timeout(if has_place {
+                HEAD_PATIENCE
+            } else {
+                Duration::from_secs(1)
+            });
+            let _ = server.serve_connection(TokioIo::new(socket), service).await;
+        });
+    }
+}
+
+impl Front {
+    async fn route(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
+        self.serving.check_host(request.headers())?;
+        let own_path = self.upstream.as_ref().map_or("/mcp", |upstream| upstream.url.path());
+        let is_endpoint =
+            request.uri().path().trim_end_matches('/') == own_path.trim_end_matches('/');
+        if is_endpoint {
+            self.serving.check_origin(request.headers())?;
+            self.serving.check_token(request.headers())?;
+        }
+        match &self.upstream {
+            Some(upstream) if !is_endpoint || request.method() == "OPTIONS" => {
+                pass::through(self, upstream, request).await
+            }
+            None if !is_endpoint => Err((StatusCode::NOT_FOUND, "the MCP endpoint is /mcp")),
+            _ => endpoint::handle(self, request).await,
+        }
+    }
+
+    /// The permit stands for the body's memory.
+    pub async fn read_body(
+        &self,
+        mut body: Incoming,
+    ) -> Result<(Vec<u8>, SemaphorePermit<'_>), Refusal> {
+        let limit = self.serving.launch.settings.max_message;
+        let too_large = (
+            StatusCode::PAYLOAD_TOO_LARGE,
+            "the body is larger than the setting max_message allows",
+        );
+        let take = |bytes: usize| {
+            let busy =
+                (StatusCode::SERVICE_UNAVAILABLE, "too many large requests are arriving at once");
+            self.buffered.try_acquire_many(bytes as u32).map_err(|_| busy)
+        };
+        if body.size_hint().lower() > limit as u64 {
+            return Err(too_large);
+        }
+        let (mut bytes, mut permit) = (Vec::new(), take(0)?);
+        let stalled = |_| (StatusCode::REQUEST_TIMEOUT, "the body stopped arriving");
+        while let Some(frame) = timeout(BODY_PATIENCE, body.frame()).await.map_err(stalled)? {
+            let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body is incomplete"))?;
+            let data = frame.into_data().unwrap_or_default();
+            if bytes.len() + data.len() > limit {
+                return Err(too_large);
+            }
+            permit.merge(take(data.len())?);
+            bytes.extend_from_slice(&data);
+        }
+        Ok((bytes, permit))
+    }
+}

@@ -1,0 +1,152 @@
+//! One link to a server at a URL: a task for each message, and one for the server's own stream.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use hyper::Method;
+use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use tokio::task::{AbortHandle, JoinSet};
+use tokio::time::timeout;
+
+use super::session::{BRIEFLY, Session};
+use super::{Envelope, Upstream};
+use crate::journal::{LinkId, Medium};
+use crate::proxy::outbox::Valve;
+use crate::proxy::{Inbox, Input};
+use crate::rules::{Engine, Fate, Ticket};
+use crate::sys::process::Exit;
+use crate::wire::http::{self, SESSION};
+use crate::wire::mcp::{self, Era};
+use crate::wire::message::{Message, decode};
+use crate::wire::sse::Payload;
+
+/// What a link's tasks report, about the request with this upstream id.
+pub enum News {
+    Message(Payload),
+    Fate(Fate),
+}
+
+pub struct Remote {
+    session: Arc<Session>,
+    tasks: JoinSet<()>,
+    /// The open requests, each with its era.
+    requests: BTreeMap<u64, (AbortHandle, Era)>,
+    listening: Option<AbortHandle>,
+}
+
+impl Remote {
+    pub fn new(
+        link: LinkId,
+        upstream: Upstream,
+        envelope: Envelope,
+        limit: usize,
+        to_client: Valve,
+        inbox: Inbox,
+    ) -> Remote {
+        let (envelope, order) = (Mutex::new(envelope), Default::default());
+        let session =
+            Arc::new(Session { link, upstream, inbox, limit, to_client, envelope, order });
+        Remote { session, tasks: JoinSet::new(), requests: BTreeMap::new(), listening: None }
+    }
+
+    pub fn renew_token(&self, token: &str) {
+        if let Ok(value) = HeaderValue::try_from(format!("Bearer {token}")) {
+            self.session.envelope().headers.insert(AUTHORIZATION, value);
+        }
+    }
+
+    /// `envelopes` has those of the HTTP requests that clients are waiting on.
+    pub fn send<'a>(
+        &mut self,
+        line: String,
+        engine: &Engine<impl Medium>,
+        envelopes: impl Fn(Ticket) -> Option<&'a Envelope>,
+    ) {
+        while self.tasks.try_join_next().is_some() {}
+        let (session, link) = (self.session.clone(), self.session.link);
+        let version = || engine.protocol_version(link).and_then(|version| version.try_into().ok());
+        match Message::parse(&line) {
+            Ok(Message::Request(request)) => {
+                let Ok(id) = request.id.parse() else { return };
+                let (opens, era) = (request.method == mcp::INITIALIZE, request.era());
+                let behind = engine
+                    .ticket_behind(link, id)
+                    .and_then(|(ticket, is_its)| Some((envelopes(ticket)?, is_its)));
+                let is_its_message = behind.is_some_and(|(_, is_its)| is_its);
+                let mut envelope = session.address(
+                    behind.map(|(theirs, _)| theirs),
+                    is_its_message,
+                    opens,
+                    version,
+                );
+                if era == Era::Stateless && !is_its_message {
+                    let arguments =
+                        engine.mirrored_arguments(link, &request.tool().unwrap_or_default());
+                    let mirrors = http::standard_mirrors(&request)
+                        .into_iter()
+                        .chain(http::argument_mirrors(&request, arguments));
+                    envelope.headers.extend(mirrors.filter_map(|(name, value)| {
+                        Some((
+                            HeaderName::try_from(name).ok()?,
+                            HeaderValue::try_from(http::encode(&value?)).ok()?,
+                        ))
+                    }));
+                }
+                let task = self
+                    .tasks
+                    .spawn(async move { session.request(id, opens, envelope, line.into()).await });
+                if self.requests.len() >= 2 * self.tasks.len() {
+                    self.requests.retain(|_, (task, _)| !task.is_finished());
+                }
+                self.requests.insert(id, (task, era));
+            }
+            message => {
+                let note =
+                    if let Ok(Message::Notification(note)) = &message { Some(note) } else { None };
+                let cancelled = note
+                    .filter(|note| note.method == mcp::CANCELLED)
+                    .and_then(|note| decode(note.params.request_id));
+                // In the newer era, closing a request's stream is its cancellation.
+                if let Some(id) = cancelled
+                    .filter(|id| matches!(self.requests.get(id), Some((_, Era::Stateless))))
+                {
+                    return self.abandon(id);
+                }
+                let begins = note.is_some_and(|note| note.method == mcp::INITIALIZED);
+                let (envelope, listener) =
+                    (session.address(None, false, false, version), session.clone());
+                self.tasks.spawn(async move { session.notify(envelope, line.into()).await });
+                if begins {
+                    self.listening
+                        .replace(self.tasks.spawn(listener.listen()))
+                        .inspect(|old| old.abort());
+                }
+            }
+        }
+    }
+
+    pub fn abandon(&mut self, id: u64) {
+        self.requests.remove(&id).inspect(|(task, _)| task.abort());
+    }
+
+    /// Ends the session, and reports that as a server process's exit would be.
+    pub fn close(self) {
+        tokio::spawn(async move {
+            let Remote { session, tasks, .. } = self;
+            let goodbye = async {
+                let _in_order = session.order.lock().await;
+                let Envelope { headers, query } = session.envelope().clone();
+                if headers.contains_key(SESSION) {
+                    let _ = session
+                        .upstream
+                        .send(Method::DELETE, query.as_deref(), headers, Bytes::new())
+                        .await;
+                }
+            };
+            let _ = timeout(BRIEFLY, goodbye).await;
+            drop(tasks);
+            let _ = session.inbox.send(Input::ServerEnded(session.link, Exit::Code(0))).await;
+        });
+    }
+}

@@ -1,0 +1,102 @@
+//! Doing what the rules have decided, once it has been recorded.
+
+use super::Keeper;
+use crate::control::frame::{Kind, Progress};
+use crate::journal::{ClientId, LinkId};
+use crate::proxy::child::Child;
+use crate::proxy::connection::Shim;
+use crate::rules::Effect;
+use crate::sys::clock::Time;
+use crate::text;
+
+impl Keeper {
+    pub(super) fn carry_out(&mut self, now: Time) {
+        // Some effects are reported back to the rules, which then have more to say.
+        while let effects = self.engine.flush()
+            && effects.into_iter().fold(false, |again, effect| self.perform(now, effect) | again)
+        {
+        }
+        for (&client, attached) in &mut self.clients {
+            let (shim, held) = (&mut attached.shim, attached.stdin.held());
+            let consumed = shim.read - held as u64;
+            let mark = shim.needs_mark(consumed).then(|| self.engine.take_mark(client)).flatten();
+            shim.flush(mark.map(|mark| Progress { client, consumed, mark }));
+        }
+        if self.links.len() != self.engine.link_count() {
+            self.links.retain(|id, _| self.engine.has_link(*id));
+        }
+        for (id, link) in &mut self.links {
+            link.child.iter_mut().for_each(Child::flush);
+            if self.sessions.is_none() {
+                link.own_backlog.set_held(self.engine.is_backlogged(*id));
+            }
+        }
+        for (reply, outcome) in self.replies.drain(..) {
+            let unwritten = "the journal cannot be written; make room in the lanewatch home";
+            let _ = reply.send(if self.engine.has_unwritten() {
+                Err(unwritten.into())
+            } else {
+                outcome
+            });
+        }
+    }
+
+    /// Says whether the rules were told something.
+    fn perform(&mut self, now: Time, effect: Effect) -> bool {
+        match effect {
+            Effect::Spawn(link) => {
+                self.spawn(now, link);
+                return true;
+            }
+            Effect::ToServer { link, line, .. } => {
+                let Some(link) = self.links.get_mut(&link) else { return false };
+                match (&mut link.child, &mut link.remote) {
+                    (Some(child), _) => child.gather(&line),
+                    (_, Some(remote)) => remote.send(line, &self.engine, |ticket| {
+                        self.sessions.as_ref()?.envelope(ticket)
+                    }),
+                    _ => {}
+                }
+            }
+            Effect::Abandon { link, upstream } => {
+                if let Some(remote) = self.links.get_mut(&link).and_then(|l| l.remote.as_mut()) {
+                    remote.abandon(upstream);
+                }
+            }
+            Effect::CloseInput(link) => {
+                self.with_child(link, Child::close_input);
+                if let Some(remote) = self.links.get_mut(&link).and_then(|l| l.remote.take()) {
+                    remote.close();
+                }
+            }
+            Effect::EndGroup(link) => self.with_child(link, Child::end_group),
+            Effect::Rewire { client, from, to } => _ = self.rewire(client, from, to),
+            effect if self.sessions.is_some() => return self.perform_over_http(now, effect),
+            Effect::ToClient { client, line, .. } => {
+                self.with_shim(client, |shim| shim.gather(&line))
+            }
+            Effect::Tell { client, text } => self.tell(client, &text),
+            Effect::Release { client, status } => {
+                self.with_shim(client, |shim| shim.send(Kind::Exit, &[status]));
+                self.clients.remove(&client);
+            }
+            Effect::Accepted { .. } | Effect::Status { .. } | Effect::Unanswered(_) => {}
+        }
+        false
+    }
+
+    /// On the client's stderr, or on that of `serve`.
+    pub(super) fn tell(&mut self, client: ClientId, text: &str) {
+        let text = format!("lanewatch: {}\n", text::printable(text));
+        self.sessions.iter_mut().for_each(|sessions| sessions.say(&text));
+        self.with_shim(client, |shim| shim.send(Kind::Stderr, text.as_bytes()));
+    }
+
+    fn with_child(&mut self, link: LinkId, act: impl FnOnce(&mut Child)) {
+        self.links.get_mut(&link).and_then(|link| link.child.as_mut()).map(act);
+    }
+
+    pub(super) fn with_shim(&mut self, client: ClientId, act: impl FnOnce(&mut Shim)) {
+        self.clients.get_mut(&client).map(|client| &mut client.shim).map(act);
+    }
+}

@@ -1,0 +1,154 @@
+//! What the keeper's tasks report, told to the rules.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::task::spawn_blocking;
+
+use super::{Attached, Keeper};
+use crate::config::Target;
+use crate::control::frame::Kind;
+use crate::control::{Launch, Reply};
+use crate::proxy::connection::{self, Shim};
+use crate::proxy::http::News;
+use crate::proxy::{Input, child};
+use crate::rules::{Door, Ending, Order};
+use crate::state::checkpoint;
+use crate::sys::clock::Time;
+use crate::wire::lines::Splitter;
+
+/// How long a stopped keeper waits for shims whose agents do not read.
+const STOP_PATIENCE: Duration = Duration::from_secs(6);
+/// How long watched files must be still, so that a build has finished.
+const SETTLING: Duration = Duration::from_millis(300);
+
+impl Keeper {
+    pub(super) fn take(&mut self, now: Time, input: Input) {
+        let engine = &mut self.engine;
+        match input {
+            Input::FromClient(id, bytes) => {
+                if let Some(client) = self.clients.get_mut(&id) {
+                    client.shim.read += bytes.len() as u64;
+                    client.stdin.feed(&bytes, |line| engine.client_line(now, id, line));
+                }
+            }
+            Input::StdinClosed(id) => {
+                if let Some(client) = self.clients.get_mut(&id) {
+                    client.stdin.finish(|line| engine.client_line(now, id, line));
+                }
+                engine.client_closed_input(now, id);
+            }
+            Input::ClientGone(id, lines_written) => {
+                self.clients.remove(&id);
+                engine.client_gone(now, id, lines_written);
+            }
+            Input::Http(exchange) => _ = self.exchange(now, *exchange),
+            Input::StreamClosed(ticket, state) => {
+                self.sessions.iter_mut().for_each(|sessions| sessions.forget_stream(ticket));
+                engine.stream_closed(now, state.client(), ticket);
+            }
+            Input::Issued(issued) => self.tokens_issued(now, issued),
+
+            Input::FromServer(id, bytes) => {
+                if let Some(child) = self.links.get_mut(&id).and_then(|link| link.child.as_mut()) {
+                    child.stdout.feed(&bytes, |line| engine.server_line(now, id, line));
+                }
+            }
+            Input::FromStderr(id, bytes) => {
+                let Some(link) = self.links.get_mut(&id) else { return };
+                if let Some(child) = &mut link.child {
+                    child.stderr.feed(&bytes, |line| engine.server_stderr(now, id, line));
+                }
+                if let Some(client) = self.clients.get_mut(&link.client) {
+                    client.shim.send(Kind::Stderr, &bytes);
+                }
+            }
+            Input::FromRemote(id, upstream, News::Message(message)) => {
+                engine.server_line_within(now, id, upstream, message.line());
+            }
+            Input::FromRemote(id, upstream, News::Fate(fate)) => {
+                engine.remote_fate(now, id, upstream, fate)
+            }
+            Input::ServerEnding(id) => engine.server_ending(now, id),
+            Input::ServerEnded(id, exit) => {
+                if let Some(mut child) = self.links.get_mut(&id).and_then(|link| link.child.take())
+                {
+                    child.stdout.finish(|line| engine.server_line(now, id, line));
+                    child.stderr.finish(|line| engine.server_stderr(now, id, line));
+                }
+                engine.server_ended(now, id, &Ending::Exited(exit));
+                self.name_leader(id);
+            }
+            Input::Changed(id) => {
+                _ = self.links.entry(id).and_modify(|link| link.restarts_at = Some(now + SETTLING))
+            }
+
+            Input::Accepted(stream) => {
+                (self.errands, self.stays_until) = (self.errands + 1, None);
+                tokio::spawn(connection::serve(stream, self.inbox.clone()));
+            }
+            Input::Finished => self.errands -= 1,
+            Input::Attach(launch, shim) => self.attach(now, *launch, shim),
+            Input::Order(order, reply) => match engine.needs_recall(&order) {
+                None => self.act(now, &order, reply),
+                Some(op) => {
+                    let (folder, inbox) = (self.folder.clone(), self.inbox.clone());
+                    spawn_blocking(move || {
+                        let whole = checkpoint::recall(&folder, op).unwrap_or_default();
+                        let _ =
+                            inbox.blocking_send(Input::Recalled(op, Box::new(whole), order, reply));
+                    });
+                }
+            },
+            Input::Recalled(op, whole, order, reply) => {
+                engine.recall(op, &whole);
+                self.act(now, &order, reply);
+                // The last checkpoint lacks the operation, so what follows would not apply to it.
+                self.carry_out(now);
+                self.checkpoint();
+            }
+            Input::Terminate => {
+                engine.stop_links(now, "lanewatch was told to terminate");
+                self.prepare_to_leave(now);
+            }
+        }
+    }
+
+    fn attach(&mut self, now: Time, launch: Launch, mut shim: Shim) {
+        if launch.resume.as_ref().is_some_and(|resume| !self.engine.can_resume(resume)) {
+            return shim
+                .admit(Err("the recording no longer knows this client; restart the agent".into()));
+        }
+        let launch = Arc::new(launch);
+        self.define(now, &launch, None);
+        let door = Door::Stdio { environment: &launch.environment, resume: launch.resume.clone() };
+        let (client, link) = self.admit(now, &launch, door);
+        shim.admit(Ok(client));
+        // Now and not at the first message, so that a person trying it in a terminal is told.
+        if let Target::Command(words) = &launch.target
+            && self.engine.state().stored.is_empty()
+            && let Err(cause) = child::find_program(&launch, words)
+        {
+            self.engine.server_ended(now, link, &Ending::NotStarted(cause.to_string()));
+        }
+        self.clients
+            .insert(client, Attached { shim, stdin: Splitter::new(launch.settings.max_message) });
+        self.wire(client, link);
+    }
+
+    fn act(&mut self, now: Time, order: &Order, reply: oneshot::Sender<Reply>) {
+        let outcome = self.engine.act(now, order).map_err(|error| format!("{error:#}"));
+        self.replies.push((reply, outcome));
+        if *order == Order::Stop {
+            self.prepare_to_leave(now);
+        }
+    }
+
+    fn prepare_to_leave(&mut self, now: Time) {
+        self.leaves_at = Some(now + STOP_PATIENCE);
+        // Whoever waits gets an error first, and a moment for it to be written.
+        self.carry_out(now);
+        self.stays_until = self.sessions.take().map(|_| now + Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,188 @@
+//! The keeper's side of a link: how to start its server, and the process or connection that it has.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use anyhow::Result;
+use hyper::header::{HeaderName, HeaderValue};
+
+use super::Keeper;
+use crate::config::Target;
+use crate::config::profile::Profile;
+use crate::control::frame::Kind;
+use crate::control::{self, Launch};
+use crate::journal::{
+    ClientId, LinkId, secrets_in_command, secrets_in_header, secrets_in_variable,
+};
+use crate::proxy::child::Child;
+use crate::proxy::http::{Envelope, Remote, Upstream};
+use crate::proxy::outbox::{Backlog, Valve};
+use crate::proxy::watch;
+use crate::rules::{Arrival, Door, Ending};
+use crate::state::Definition;
+use crate::sys::clock::Time;
+use crate::sys::files::FolderIdentity;
+use crate::sys::process::Leader;
+
+pub struct Linked {
+    launch: Arc<Launch>,
+    /// Its newest, whose shim gets the server's stderr.
+    pub client: ClientId,
+    pub own_backlog: Arc<Backlog>,
+    to_client: Valve,
+    pub child: Option<Child>,
+    pub remote: Option<Remote>,
+    /// What its client's first request came with, for a connection that is not there yet.
+    pub envelope: Envelope,
+    watcher: Option<notify::RecommendedWatcher>,
+    pub restarts_at: Option<Time>,
+}
+
+impl Keeper {
+    pub(super) fn define(&mut self, now: Time, launch: &Launch, listen: Option<String>) {
+        let (command, mut secrets) = secrets_in_command(&launch.target.words());
+        for (name, value) in &launch.environment {
+            secrets.extend(secrets_in_variable(&name.to_string_lossy(), &value.to_string_lossy()));
+        }
+        let endpoint =
+            if let Target::Url(endpoint) = &launch.target { Some(endpoint) } else { None };
+        let headers = endpoint.iter().flat_map(|endpoint| &endpoint.headers);
+        secrets
+            .extend(headers.flat_map(|header| secrets_in_header(&header.variable, &header.value)));
+        let (name, cwd) = (launch.name.clone(), launch.cwd.to_string_lossy().into_owned());
+        self.engine.define(
+            now,
+            Definition { name, command, cwd, is_remote: endpoint.is_some(), listen },
+            secrets,
+        );
+    }
+
+    pub(super) fn admit(
+        &mut self,
+        now: Time,
+        launch: &Arc<Launch>,
+        door: Door<'_>,
+    ) -> (ClientId, LinkId) {
+        let profiles = Profile::load_all(&self.folder.home().profiles_folder());
+        let (settings, is_local) = (launch.settings.clone(), launch.target.is_local());
+        let (client, link) =
+            self.engine.client_attached(now, Arrival { settings, door, is_local, profiles });
+        let linked = Linked {
+            launch: launch.clone(),
+            client,
+            own_backlog: Arc::default(),
+            to_client: Valve::default(),
+            child: None,
+            remote: None,
+            envelope: Envelope::default(),
+            watcher: None,
+            restarts_at: None,
+        };
+        self.links.insert(link, linked);
+        (client, link)
+    }
+
+    /// Makes each side wait while the other is behind.
+    pub(super) fn wire(&mut self, client: ClientId, link: LinkId) {
+        if let Some((link, attached)) = self.links.get(&link).zip(self.clients.get(&client)) {
+            attached.shim.to_server.lead_to(&link.own_backlog);
+            link.to_client.lead_to(attached.shim.backlog());
+        }
+    }
+
+    /// The link's next server process gets the new client's environment.
+    pub(super) fn rewire(&mut self, client: ClientId, from: LinkId, to: LinkId) -> Option<()> {
+        let fresh = self.links.get_mut(&from)?;
+        fresh.client = ClientId::default();
+        let launch = fresh.launch.clone();
+        let link = self.links.get_mut(&to)?;
+        (link.client, link.launch) = (client, launch);
+        self.wire(client, to);
+        self.name_leader(to);
+        Some(())
+    }
+
+    pub(super) fn spawn(&mut self, now: Time, id: LinkId) {
+        // Its client can have left in the same batch that asked for it.
+        let Some(mut link) = self.links.remove(&id).filter(|_| self.engine.has_link(id)) else {
+            return;
+        };
+        let started = self.start(id, &mut link);
+        let paths = &link.launch.settings.watch;
+        if link.watcher.is_none() && !paths.is_empty() {
+            match watch::start(id, Path::new(&link.launch.cwd), paths, self.inbox.clone()) {
+                Ok(watcher) => link.watcher = Some(watcher),
+                Err(cause) => self.tell(link.client, &format!("{cause:#}")),
+            }
+        }
+        self.links.insert(id, link);
+        match started {
+            Ok(process) => self.engine.server_started(now, id, process),
+            Err(cause) => {
+                self.engine.server_ended(now, id, &Ending::NotStarted(format!("{cause:#}")))
+            }
+        }
+        self.name_leader(id);
+    }
+
+    fn start(&self, id: LinkId, link: &mut Linked) -> Result<Option<Leader>> {
+        let (launch, to_client) = (&link.launch, link.to_client.clone());
+        let endpoint = match &launch.target {
+            Target::Url(endpoint) => endpoint,
+            Target::Command(words) => {
+                let child = Child::spawn(
+                    id,
+                    launch,
+                    words,
+                    link.own_backlog.clone(),
+                    to_client,
+                    &self.inbox,
+                )?;
+                return Ok(Some(link.child.insert(child).leader.clone()));
+            }
+        };
+        let shared = self.sessions.as_ref().and_then(|sessions| sessions.upstream.clone());
+        let upstream = shared.map_or_else(|| Upstream::new(endpoint, launch), Ok)?;
+        let mut envelope = link.envelope.clone();
+        for header in &endpoint.headers {
+            envelope
+                .headers
+                .insert(HeaderName::try_from(&header.name)?, HeaderValue::try_from(&header.value)?);
+        }
+        link.remote = Some(Remote::new(
+            id,
+            upstream,
+            envelope,
+            launch.settings.max_message,
+            to_client,
+            self.inbox.clone(),
+        ));
+        Ok(None)
+    }
+
+    /// Tells the shim which group to end if this keeper dies.
+    pub(super) fn name_leader(&mut self, id: LinkId) {
+        let Some(link) = self.links.get(&id) else { return };
+        let leader = control::line(&link.child.as_ref().map(|child| &child.leader));
+        self.with_shim(link.client, |shim| shim.send(Kind::Leader, &leader));
+    }
+
+    pub(super) fn restart_changed(&mut self, now: Time) {
+        for (id, link) in &mut self.links {
+            if link.restarts_at.take_if(|at| *at <= now).is_some() {
+                self.engine.restart(now, *id, "a watched file has changed");
+            }
+        }
+    }
+
+    pub(super) fn check_folders(&mut self, now: Time) {
+        for (id, link) in &mut self.links {
+            let current = || FolderIdentity::of(Path::new(&link.launch.cwd));
+            if let Some(child) = &mut link.child
+                && child.folder.take_if(|started_in| Some(*started_in) != current()).is_some()
+            {
+                self.engine.server_lost_its_folder(now, *id);
+            }
+        }
+    }
+}

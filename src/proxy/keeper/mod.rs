@@ -1,0 +1,192 @@
+//! The keeper's loop: bytes in, through the rules, to the files, and out.
+
+mod effects;
+mod inputs;
+mod links;
+mod sessions;
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::time::{Instant, sleep};
+
+use self::links::Linked;
+use self::sessions::Sessions;
+use super::connection::Shim;
+use super::{Inbox, Input};
+use crate::control::Reply;
+use crate::journal::{ClientId, LinkId};
+use crate::rules::Engine;
+use crate::state::checkpoint;
+use crate::sys::clock::Time;
+use crate::sys::home::ServerFolder;
+use crate::sys::process::Leader;
+use crate::wire::lines::Splitter;
+
+/// How soon after a write the files are synced.
+const CHORES_DELAY: Duration = Duration::from_millis(500);
+/// How long a new keeper waits for whoever started it.
+const FIRST_CONTACT: Duration = Duration::from_secs(5);
+/// The journal growth between checkpoints, which bounds both memory and the next start.
+const CHECKPOINT_EVERY: u64 = 4 << 20;
+/// The loop looks at the clock this often. A gap well beyond that is the machine having slept.
+const LONGEST_NAP: Duration = Duration::from_secs(5);
+const JUMP: Duration = Duration::from_secs(20);
+
+pub struct Keeper {
+    folder: ServerFolder,
+    engine: Engine<File>,
+    logs: Arc<[File; 2]>,
+    inbox: Inbox,
+    clients: BTreeMap<ClientId, Attached>,
+    links: BTreeMap<LinkId, Linked>,
+    /// Under `serve`, until it is stopped.
+    sessions: Option<Sessions>,
+    /// Connections and other work that the keeper stays for.
+    errands: usize,
+    stays_until: Option<Time>,
+    leaves_at: Option<Time>,
+    chores_at: Option<Time>,
+    syncing: Option<JoinHandle<()>>,
+    synced: Option<u64>,
+    checkpointed: u64,
+    /// Replies that wait for their orders to be written.
+    replies: Vec<(oneshot::Sender<Reply>, Reply)>,
+}
+
+struct Attached {
+    shim: Shim,
+    stdin: Splitter,
+}
+
+impl Keeper {
+    pub fn new(
+        folder: ServerFolder,
+        engine: Engine<File>,
+        logs: [File; 2],
+        inbox: Inbox,
+    ) -> Keeper {
+        Keeper {
+            folder,
+            checkpointed: logs[1].metadata().map_or(0, |journal| journal.len()),
+            engine,
+            logs: Arc::new(logs),
+            inbox,
+            clients: BTreeMap::new(),
+            links: BTreeMap::new(),
+            sessions: None,
+            errands: 0,
+            stays_until: Some(Time::now() + FIRST_CONTACT),
+            leaves_at: None,
+            chores_at: None,
+            syncing: None,
+            synced: None,
+            replies: Vec::new(),
+        }
+    }
+
+    pub fn end_leftover(&mut self, leader: Leader) {
+        self.errands += 1;
+        let inbox = self.inbox.clone();
+        spawn_blocking(move || {
+            leader.end_group();
+            let _ = inbox.blocking_send(Input::Finished);
+        });
+    }
+
+    /// Runs until there is no client, no server process and no connection, or `serve` is stopped.
+    pub async fn run(mut self, mut inputs: mpsc::Receiver<Input>) -> Keeper {
+        let (mut batch, mut alarm) = (Vec::new(), Box::pin(sleep(Duration::ZERO)));
+        let (mut alarm_at, mut before) = (None, Time::now());
+        loop {
+            let now = Time::now();
+            if now.since(before) > JUMP || before.since(now) > Duration::from_secs(1) {
+                self.engine.clock_jumped(before, now);
+                (alarm_at, self.chores_at) = (None, self.chores_at.map(|_| now));
+            }
+            before = now;
+            // Input comes first: an answer that is here already has beaten its deadline.
+            batch.drain(..).for_each(|input| self.take(now, input));
+            self.restart_changed(now);
+            self.engine.tick(now);
+            self.carry_out(now);
+            self.chores(now);
+
+            self.stays_until.take_if(|until| *until <= now);
+            let is_unneeded = self.errands == 0 || self.leaves_at.is_some_and(|at| at <= now);
+            if self.engine.is_idle()
+                && is_unneeded
+                && self.stays_until.is_none()
+                && self.sessions.is_none()
+            {
+                return self;
+            }
+            let changes = self.links.values().filter_map(|link| link.restarts_at).min();
+            let own =
+                [self.chores_at, self.stays_until, self.leaves_at.filter(|at| *at > now), changes];
+            let next = own
+                .into_iter()
+                .chain([self.engine.next_deadline()])
+                .flatten()
+                .fold(now + LONGEST_NAP, Time::min);
+            // An alarm that rings early does no harm, and moving it costs time on every call.
+            if alarm_at.is_none_or(|at| next < at) {
+                alarm.as_mut().reset(Instant::now() + next.since(now));
+                alarm_at = Some(next);
+            }
+            tokio::select! {
+                biased;
+                _ = inputs.recv_many(&mut batch, 16) => {}
+                () = &mut alarm => alarm_at = None,
+            }
+        }
+    }
+
+    pub fn close(mut self) {
+        self.engine.stop(Time::now());
+        self.logs.iter().for_each(|log| _ = log.sync_data());
+        self.checkpoint();
+    }
+
+    /// What follows traffic but need not hold it up. An idle keeper has no chores.
+    fn chores(&mut self, now: Time) {
+        if self
+            .engine
+            .journal_size()
+            .is_some_and(|size| size >= self.checkpointed + CHECKPOINT_EVERY)
+        {
+            self.checkpoint();
+        }
+        let recorded = self.engine.recorded_size();
+        if recorded.is_none() || recorded != self.synced {
+            self.chores_at.get_or_insert(now + CHORES_DELAY);
+        }
+        if self.chores_at.take_if(|at| *at <= now).is_none() {
+            return;
+        }
+        self.check_folders(now);
+        self.carry_out(now);
+        if self.syncing.as_ref().is_none_or(|sync| sync.is_finished()) {
+            let logs = self.logs.clone();
+            self.syncing =
+                Some(spawn_blocking(move || logs.iter().for_each(|log| _ = log.sync_data())));
+            self.synced = self.engine.recorded_size();
+        }
+        if self.synced.is_none() || self.synced != self.engine.recorded_size() {
+            self.chores_at = Some(now + CHORES_DELAY);
+        }
+    }
+
+    /// A checkpoint that cannot be saved only makes the next start slower.
+    fn checkpoint(&mut self) {
+        if let Some(size) = self.engine.journal_size() {
+            self.engine.compact();
+            let _ = checkpoint::save(&self.folder, self.engine.state(), size);
+            self.checkpointed = size;
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The setting `watch`: a change to one of these paths restarts the server.
+
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+
+use super::{Inbox, Input};
+use crate::journal::LinkId;
+use crate::sys::files;
+
+/// It watches until it is dropped. A file is watched through its folder, since editors and linkers
+/// replace it rather than write to it.
+pub fn start(
+    link: LinkId,
+    cwd: &Path,
+    paths: &[String],
+    inbox: Inbox,
+) -> Result<RecommendedWatcher> {
+    let paths: Vec<_> = paths.iter().map(|path| files::resolve(&cwd.join(path))).collect();
+    let wanted = paths.clone();
+    let mut watcher = notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+        // A server writes its own caches as it starts, and would restart for ever.
+        let is_source = |path: &Path| {
+            let mut inside = wanted.iter().filter_map(|wanted| path.strip_prefix(wanted).ok());
+            inside.any(|rest| {
+                !rest
+                    .iter()
+                    .any(|part| part == "__pycache__" || part.as_encoded_bytes().starts_with(b"."))
+            })
+        };
+        if event.is_ok_and(|event| {
+            !event.kind.is_access() && event.paths.iter().any(|path| is_source(path))
+        }) {
+            let _ = inbox.blocking_send(Input::Changed(link));
+        }
+    })?;
+    for path in &paths {
+        let failed = || format!("watch: cannot watch {}; check the path", path.display());
+        watcher
+            .watch(path.parent().unwrap_or(path), RecursiveMode::NonRecursive)
+            .with_context(failed)?;
+        if path.is_dir() {
+            watcher.watch(path, RecursiveMode::Recursive).with_context(failed)?;
+        }
+    }
+    Ok(watcher)
+}

@@ -1,0 +1,104 @@
+//! A server's connection in words: its state, its next attempt, and its timeline.
+
+use crate::journal::LinkState;
+use crate::state::{Happening, Link, Server, TimelineEntry, ToolChanges};
+use crate::sys::clock::Time;
+use crate::text;
+
+/// The most tools that one change names.
+const NAMED: usize = 8;
+
+/// What follows the state's word: `4/10`, or how long it has lasted.
+pub fn progress(server: &Server, now: Time) -> String {
+    match server.telling_link() {
+        Some(Link { state: LinkState::Retrying, retry: Some(retry), .. }) => {
+            format!("{}/{}", retry.attempt, retry.of)
+        }
+        link => text::age(now.since(link.map_or(server.state.last_event, |link| link.since))),
+    }
+}
+
+pub fn countdown(server: &Server, now: Time) -> Option<String> {
+    let wait = server.telling_link()?.retry?.at.since(now);
+    Some(match wait.as_secs() {
+        0 => "trying now".into(),
+        seconds @ 1..60 => format!("next in {seconds}s"),
+        _ => format!("next in {}", text::duration(wait)),
+    })
+}
+
+pub fn keepalive(server: &Server, now: Time) -> Option<String> {
+    let (at, latency) = server
+        .state
+        .links
+        .values()
+        .filter(|link| !link.state.has_ended())
+        .filter_map(|link| link.keepalive)
+        .max()?;
+    Some(format!("{}, {} ago", text::duration(latency), text::age(now.since(at))))
+}
+
+/// `5 tools`, or `5 tools kept` while the list is the last good one.
+pub fn tools(server: &Server) -> Option<String> {
+    let kept =
+        if server.telling_link().is_some_and(|link| link.retry.is_some()) { " kept" } else { "" };
+    Some(format!("{}{kept}", text::count(server.state.tools.as_ref()?.len(), "tool")))
+}
+
+pub fn tool_changes(changes: &ToolChanges) -> String {
+    let part = |(verb, names): (&str, &Vec<String>)| {
+        let more = names
+            .len()
+            .checked_sub(NAMED)
+            .filter(|more| *more > 0)
+            .map(|more| format!(" and {more} more"));
+        let named = names[..names.len().min(NAMED)].join(", ");
+        (!names.is_empty()).then(|| format!("{verb} {named}{}", more.unwrap_or_default()))
+    };
+    let parts =
+        [("added", &changes.added), ("removed", &changes.removed), ("changed", &changes.changed)];
+    format!("tools {}", parts.into_iter().filter_map(part).collect::<Vec<_>>().join("; "))
+}
+
+pub fn changes_since(server: &Server, since: Time) -> Option<String> {
+    let mut recent = server.state.timeline.iter().rev().take_while(|entry| entry.at >= since);
+    recent.find_map(|entry| {
+        if let Happening::Tools(changes) = &entry.happening {
+            Some(tool_changes(changes))
+        } else {
+            None
+        }
+    })
+}
+
+pub fn happening(entry: &TimelineEntry) -> String {
+    let what = match &entry.happening {
+        Happening::Link(link, state, None) => format!("link {link} {}", state.word()),
+        Happening::Link(link, state, Some(reason)) => {
+            format!("link {link} {}: {reason}", state.word())
+        }
+        Happening::Slept(gap) => {
+            format!("the clock jumped {} ahead, as after sleep", text::duration(*gap))
+        }
+        Happening::Tools(changes) => tool_changes(changes),
+    };
+    if entry.times > 1 { format!("{what} ({} times)", entry.times) } else { what }
+}
+
+/// How a reconnect or a restart that was asked for then has turned out, once it has.
+pub fn revival(server: &Server, asked: Time) -> Option<Result<String, String>> {
+    let link = server.telling_link()?;
+    let is_back = link.reason.is_none()
+        && (link.since >= asked || link.keepalive.is_some_and(|(at, _)| at >= asked));
+    match link.state {
+        LinkState::Connected if is_back => {
+            let changes =
+                changes_since(server, asked).unwrap_or_else(|| "its tools are unchanged".into());
+            Some(Ok(format!("connected; {changes}")))
+        }
+        state if state >= LinkState::Retrying && link.noted >= asked => {
+            Some(Err(format!("{}: {}", state.word(), link.reason.as_deref().unwrap_or_default())))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,172 @@
+//! Asking a silent server whether it is still there, and letting an unused one sleep.
+
+use std::time::Duration;
+
+use super::Engine;
+use super::links::{Phase, Plan, Upstream};
+use super::timers::Timer;
+use crate::journal::{Event, LinkId, LinkState, Medium};
+use crate::sys::clock::Time;
+use crate::wire::mcp;
+use crate::wire::message::Response;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// After this many in a row, a server that nobody waits for is restarted.
+const MOST_MISSES: u32 = 3;
+
+#[derive(Debug, Default)]
+pub struct Pulse {
+    /// The link is shown as up, and has its keepalives.
+    pub is_steady: bool,
+    /// The next one goes out even if the server has just been heard.
+    pub is_urgent: bool,
+    pub last_heard: Time,
+    sent: Option<Time>,
+    misses: u32,
+    /// Some healthy servers never answer `ping`.
+    avoids_ping: bool,
+}
+
+impl<M: Medium> Engine<M> {
+    /// Sends a harmless request. Any answer, an error too, shows that the server is there.
+    pub(super) fn probe(&mut self, id: LinkId, purpose: Upstream) -> u64 {
+        let link = &self.links[&id];
+        let method = match link.protocol_meta {
+            _ if link.pulse.avoids_ping => mcp::LIST_TOOLS,
+            Some(_) => mcp::DISCOVER,
+            None => mcp::PING,
+        };
+        self.ask_server(id, purpose, method, &link.own_params())
+    }
+
+    pub(super) fn await_keepalive(&mut self, id: LinkId) {
+        let link = &self.links[&id];
+        if link.pulse.sent.is_none() && link.has_worked && !link.settings.observes() {
+            self.timers.set(Timer::Keepalive(id), link.pulse.last_heard + link.settings.keepalive);
+        }
+    }
+
+    pub(super) fn probe_now(&mut self, id: LinkId) {
+        if !self.links[&id].settings.observes() {
+            self.stop_keepalives(id);
+            self.link(id).pulse.is_urgent = true;
+            self.timers.set(Timer::Keepalive(id), self.now);
+        }
+    }
+
+    pub(super) fn stop_keepalives(&mut self, id: LinkId) {
+        self.timers.clear(Timer::Keepalive(id));
+        self.forget_own(id, Upstream::Keepalive);
+        let pulse = &mut self.link(id).pulse;
+        *pulse = Pulse {
+            avoids_ping: pulse.avoids_ping,
+            last_heard: pulse.last_heard,
+            ..Pulse::default()
+        };
+    }
+
+    pub(super) fn keepalive_due(&mut self, id: LinkId) {
+        let now = self.now;
+        let link = self.link(id);
+        let (interval, pulse) = (link.settings.keepalive, &mut link.pulse);
+        if !matches!(link.phase, Phase::Open | Phase::Listing) {
+            return;
+        }
+        match pulse.sent.take() {
+            Some(sent) if pulse.last_heard > sent => pulse.misses = 0,
+            Some(_) if !pulse.avoids_ping => (pulse.avoids_ping, pulse.is_urgent) = (true, true),
+            Some(_) => return self.keepalive_missed(id),
+            None => {}
+        }
+        let is_due =
+            std::mem::take(&mut pulse.is_urgent) || now.since(pulse.last_heard) >= interval;
+        pulse.sent = is_due.then_some(now);
+        self.forget_own(id, Upstream::Keepalive);
+        if !is_due {
+            return self.await_keepalive(id);
+        }
+        self.probe(id, Upstream::Keepalive);
+        self.timers.set(Timer::Keepalive(id), now + interval.min(LONGEST_WAIT));
+    }
+
+    /// A server may be deaf only because it is busy, so one with a call open is never restarted.
+    fn keepalive_missed(&mut self, id: LinkId) {
+        let link = self.link(id);
+        (link.pulse.misses, link.pulse.is_steady) = (link.pulse.misses + 1, false);
+        let (is_hopeless, interval) = (link.pulse.misses >= MOST_MISSES, link.settings.keepalive);
+        let cause = "it does not answer keepalives";
+        if is_hopeless && !self.is_working(id) {
+            return self.give_up_on_server(id, cause);
+        }
+        if !self.links[&id].clients.is_empty() {
+            self.set_link_state(id, LinkState::Unresponsive, Some(cause.into()));
+        }
+        self.timers.set(Timer::Keepalive(id), self.now + interval);
+    }
+
+    pub(super) fn keepalive_answered(&mut self, id: LinkId, response: Option<&Response<'_>>) {
+        let now = self.now;
+        let pulse = &mut self.link(id).pulse;
+        (pulse.misses, pulse.last_heard) = (0, now);
+        if let Some(sent) = pulse.sent.take() {
+            self.emit(Event::Keepalive {
+                link: id,
+                latency_us: now.since(sent).as_micros() as u64,
+            });
+        }
+        response.into_iter().for_each(|response| self.link_answered(id, response));
+        self.await_keepalive(id);
+    }
+
+    /// HTTP clients seldom say goodbye, so their links end by going unused.
+    pub(super) fn note_use(&mut self, id: LinkId) {
+        let now = self.now;
+        let link = self.link(id);
+        link.last_used = now;
+        if link.plan == Plan::Sleep && link.has_connection {
+            link.plan = Plan::None;
+        }
+        if link.serves_http && !self.timers.is_set(Timer::Idle(id)) {
+            self.timers.set(Timer::Idle(id), now + self.links[&id].settings.linger);
+        }
+    }
+
+    pub(super) fn is_unused(&self, id: LinkId) -> bool {
+        let link = &self.links[&id];
+        let is_open = |op| self.state.operation(op).is_some_and(|op| op.state.is_open());
+        !link
+            .calls()
+            .into_iter()
+            .chain(link.queue.iter().filter_map(|queued| queued.request))
+            .any(is_open)
+            && !self.has_orphan(id)
+    }
+
+    pub(super) fn idle_expired(&mut self, id: LinkId) {
+        let link = &self.links[&id];
+        let (linger, last_used) =
+            (link.settings.linger.max(Duration::from_secs(1)), link.last_used);
+        match self.is_unused(id) {
+            true if self.now.since(last_used) >= linger => self.put_to_sleep(id),
+            true => self.timers.set(Timer::Idle(id), last_used + linger),
+            false => self.timers.set(Timer::Idle(id), self.now + linger),
+        }
+    }
+
+    /// Its sessions stay, and their next request wakes it.
+    pub(super) fn put_to_sleep(&mut self, id: LinkId) {
+        if self.links[&id].clients.is_empty() {
+            return self.close_link(id);
+        }
+        self.stop_keepalives(id);
+        self.timers.clear(Timer::Restart(id));
+        let link = self.link(id);
+        (link.plan, link.outage) = (Plan::Sleep, Default::default());
+        match link.phase {
+            Phase::Down => self.set_link_state(id, LinkState::Stopped, None),
+            Phase::Ending => {}
+            _ if link.has_connection => {}
+            _ => self.end_server(id),
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! The server's own requests: sampling, elicitation and roots.
+
+use super::from_server::own_id;
+use super::{Engine, Route};
+use crate::journal::lane::Record;
+use crate::journal::{ClientId, LinkId, Medium, Party};
+use crate::wire::message::Request;
+use crate::wire::{answer, json};
+
+/// Questions that one server may have open at once.
+const MOST_QUESTIONS: usize = 10_000;
+const NO_CLIENT: &str = "no client is there to answer";
+
+impl<M: Medium> Engine<M> {
+    /// Its id is replaced by one that no other generation has used, so that a late approval
+    /// never answers a newer question.
+    pub(super) fn server_question(
+        &mut self,
+        id: LinkId,
+        within: Option<u64>,
+        request: &Request<'_>,
+    ) {
+        let (record, link) = (Record::new(Party::Server, id), &self.links[&id]);
+        let newest = || Some((*link.clients.last()?, Route::Session));
+        let asked = self.concerned(id, within).or_else(newest);
+        let listening = asked.filter(|(client, _)| !self.clients[client].input_closed);
+        let Some((client, route)) = listening.filter(|_| link.questions.len() < MOST_QUESTIONS)
+        else {
+            let why = listening.map_or(NO_CLIENT, |_| "too many requests are open");
+            self.record(record.withheld(why), request.line);
+            return self.fail_question(id, request.id, why);
+        };
+        let ours = self.upstream_id(id);
+        self.link(id).questions.insert(ours, (request.id.into(), client));
+        self.record(Record { sent_as: Some(ours), ..record }, request.line);
+        let line = json::splice(request.line, &mut [(request.id, &ours.to_string())]);
+        self.pass_to_client(client, route, line);
+    }
+
+    /// The server's own id for the question that the client knows under `ours`.
+    pub(super) fn take_question(&mut self, link: LinkId, ours: &str) -> Option<Box<str>> {
+        Some(self.link(link).questions.remove(&own_id(ours)?)?.0)
+    }
+
+    pub(super) fn fail_questions(&mut self, id: LinkId, client: ClientId) {
+        let Some(link) = self.links.get_mut(&id) else { return };
+        let failed: Vec<_> =
+            link.questions.extract_if(.., |_, (_, asked)| *asked == client).collect();
+        failed.iter().for_each(|(_, (theirs, _))| self.fail_question(id, theirs, NO_CLIENT));
+    }
+
+    pub(super) fn fail_question(&mut self, link: LinkId, theirs: &str, why: &str) {
+        let line = answer::error(theirs, answer::PROXY_ERROR, &format!("lanewatch: {why}"));
+        self.say_to_server(link, None, line);
+    }
+}

@@ -1,0 +1,242 @@
+//! A server at a URL, where each request has a fate of its own.
+
+use super::calls::Gate;
+use super::links::{Phase, Upstream};
+use super::outage::Outage;
+use super::teardown::Ending;
+use super::timers::Timer;
+use super::{Effect, Engine, Ticket, notices};
+use crate::journal::lane::Record;
+use crate::journal::{Event, LinkId, LinkState, Medium, OpNumber, Party};
+use crate::sys::clock::Time;
+use crate::wire::http::{MirroredArgument, Rejection};
+use crate::wire::json;
+
+/// How often a call that provably never ran is sent again.
+const MOST_RESENDS: u32 = 2;
+const BAD_GATEWAY: u16 = 502;
+
+#[derive(Debug)]
+pub enum Fate {
+    /// The server has taken the request, and will answer on a stream.
+    Accepted,
+    /// Its answer follows, and came with this status.
+    Status(Rejection),
+    /// The server did not run it, and said so with a status.
+    Rejected(Rejection),
+    /// The same, because it does not know the session. That may have been replaced meanwhile.
+    SessionGone { rejection: Rejection, is_current: bool },
+    /// It was never sent.
+    Unreached(String),
+    /// The server may have seen it, and no answer will come.
+    Broken(String),
+}
+
+impl<M: Medium> Engine<M> {
+    /// The client's HTTP request on whose behalf this one is sent, and whether it is that very
+    /// message. A greeting goes with the credential of the newest request that waits for it.
+    pub fn ticket_behind(&self, link: LinkId, upstream: u64) -> Option<(Ticket, bool)> {
+        let link = self.links.get(&link)?;
+        match *link.upstream.get(&upstream)? {
+            Upstream::Call(op) => Some((self.ticket_of(op)?, true)),
+            Upstream::Proof(op) => Some((self.ticket_of(op)?, false)),
+            _ => Some((
+                link.queue.iter().rev().find_map(|queued| self.ticket_of(queued.request?))?,
+                false,
+            )),
+        }
+    }
+
+    pub fn mirrored_arguments(&self, link: LinkId, tool: &str) -> &[MirroredArgument] {
+        self.links.get(&link).and_then(|link| link.tool(tool)).map_or(&[], |tool| &tool.mirrored)
+    }
+
+    /// The version that `initialize` settled on.
+    pub fn protocol_version(&self, link: LinkId) -> Option<String> {
+        let introduction = self.links.get(&link)?.introduction.as_ref()?;
+        json::string(json::find(introduction, &["result", "protocolVersion"])?)
+    }
+
+    /// `upstream` is absent for a notification, or for the stream of the server's own messages.
+    pub fn remote_fate(&mut self, now: Time, id: LinkId, upstream: Option<u64>, fate: Fate) {
+        self.now = now;
+        let Some(link) = self.links.get(&id).filter(|link| link.phase != Phase::Ending) else {
+            return;
+        };
+        let (recovers, has_worked) = (!link.settings.observes(), link.has_worked);
+        let Some(purpose) = upstream.and_then(|upstream| link.upstream.get(&upstream)).copied()
+        else {
+            match fate {
+                Fate::SessionGone { is_current: true, .. } if recovers => self.renew_session(id),
+                Fate::Unreached(_) | Fate::Broken(_) if link.pulse.is_steady => self.probe_now(id),
+                _ => {}
+            }
+            return;
+        };
+        match (fate, purpose) {
+            (Fate::Accepted, Upstream::Call(op)) => self.accept_stream(op),
+            (Fate::Status(rejection), Upstream::Call(op)) => self.give_status(op, rejection),
+            (Fate::Accepted | Fate::Status(_), _) => {}
+            (Fate::SessionGone { rejection, is_current }, _) if recovers => {
+                let is_first = |op| self.calls.get(&op).is_some_and(|call| call.resends == 0);
+                match purpose {
+                    Upstream::Call(op) if !is_first(op) => self.reject(op, &rejection),
+                    _ => self.never_ran(id, purpose, "the server no longer knew the session"),
+                }
+                if is_current {
+                    self.renew_session(id);
+                }
+            }
+            (Fate::Rejected(rejection) | Fate::SessionGone { rejection, .. }, _) => {
+                self.rejected(id, purpose, &rejection);
+            }
+            (Fate::Unreached(cause), _) => {
+                let cause = self.recording.quote(cause);
+                self.never_ran(id, purpose, &cause);
+                self.remote_failed(id, &cause);
+            }
+            (Fate::Broken(cause), Upstream::Call(op)) if has_worked || !recovers => {
+                self.resend_or_cut_off(op, &self.recording.quote(cause));
+                self.probe_now(id);
+            }
+            (Fate::Broken(cause), _) => {
+                let cause = self.recording.quote(cause);
+                match purpose {
+                    Upstream::Call(op) => self.resend_or_cut_off(op, &cause),
+                    Upstream::Poll(process) => self.poll_failed(id, process, &cause),
+                    _ => self.never_ran(id, purpose, &cause),
+                }
+                self.remote_failed(id, &cause);
+            }
+        }
+        self.advance_link(id);
+    }
+
+    fn never_ran(&mut self, id: LinkId, purpose: Upstream, reason: &str) {
+        match purpose {
+            Upstream::Call(op) => {
+                let may_go_again =
+                    self.calls.get(&op).is_some_and(|call| call.resends < MOST_RESENDS);
+                if self.links[&id].settings.observes() || !may_go_again || !self.requeue(op, reason)
+                {
+                    self.give_status(op, Rejection::with_status(BAD_GATEWAY));
+                    self.refuse(op, &format!("the server cannot be reached ({reason})"));
+                }
+            }
+            Upstream::Poll(process) => self.poll_failed(id, process, ""),
+            Upstream::Proof(op) => {
+                self.forget_own(id, purpose);
+                self.calls.entry(op).and_modify(|call| call.gate = Gate::Unproven);
+            }
+            _ => self.forget_own(id, purpose),
+        }
+    }
+
+    pub(super) fn remote_failed(&mut self, id: LinkId, cause: &str) {
+        let link = &self.links[&id];
+        if link.settings.observes() {
+            self.link(id).pulse.is_steady = false;
+            return self.set_link_state(id, LinkState::Failed, Some(cause.into()));
+        }
+        if link.phase == Phase::Down {
+            return;
+        }
+        if link.has_worked || self.can_stand_in(id) {
+            self.link(id).has_worked = true;
+            return self.go_down(id, cause.into(), Vec::new());
+        }
+        for op in link.queue.iter().filter_map(|queued| queued.request).collect::<Vec<_>>() {
+            self.give_status(op, Rejection::with_status(BAD_GATEWAY));
+        }
+        let url = self.state.definition.command.join(" ");
+        self.server_ended(
+            self.now,
+            id,
+            &Ending::NotStarted(format!("cannot reach {url}: {cause}")),
+        );
+    }
+
+    /// A server that loses each new session at once is as good as down.
+    fn renew_session(&mut self, id: LinkId) {
+        let link = self.link(id);
+        link.has_handshake = false;
+        match link.phase {
+            Phase::Down => {}
+            Phase::Greeting => self.greet(id),
+            _ if !link.pulse.is_steady
+                && link.outage.up_since.is_some_and(|since| since >= link.last_used) =>
+            {
+                self.remote_failed(id, "it does not keep its sessions");
+            }
+            _ => {
+                self.stop_keepalives(id);
+                self.set_link_state(
+                    id,
+                    LinkState::Connecting,
+                    Some("its session ended; opening another".into()),
+                );
+                self.greet(id);
+            }
+        }
+    }
+
+    fn rejected(&mut self, id: LinkId, purpose: Upstream, rejection: &Rejection) {
+        let body = rejection.body.as_deref().unwrap_or_default();
+        let said = format!("HTTP {} {body}", rejection.status);
+        let op =
+            if let Upstream::Call(op) | Upstream::Proof(op) = purpose { Some(op) } else { None };
+        self.record_text(Record::new(Party::Server, id).about(op), said.trim_end().as_bytes());
+        let is_unauthorized =
+            rejection.status == 401 || rejection.status == 403 && purpose == Upstream::Greeting;
+        if is_unauthorized {
+            self.stop_keepalives(id);
+            self.link(id).outage = Outage { needs_auth: true, ..Default::default() };
+            let reason = format!("the server refuses the credential (HTTP {})", rejection.status);
+            self.set_link_state(id, LinkState::NeedsAuth, Some(reason));
+        }
+        match purpose {
+            Upstream::Call(op) => return self.reject(op, rejection),
+            Upstream::Poll(process) => return self.poll_failed(id, process, ""),
+            _ => self.forget_own(id, purpose),
+        }
+        match purpose {
+            Upstream::Proof(op) => self.reject(op, rejection),
+            // Only the client's next request can bring a better credential.
+            Upstream::Greeting if is_unauthorized => {
+                self.link(id).phase = Phase::Down;
+                self.timers.clear(Timer::Grace(id));
+                self.take_queue(id).into_iter().for_each(|(op, _)| self.reject(op, rejection));
+            }
+            Upstream::Keepalive if is_unauthorized => {}
+            Upstream::Keepalive if rejection.status != 404 => self.keepalive_answered(id, None),
+            Upstream::Greeting | Upstream::Keepalive => {
+                self.remote_failed(id, &format!("it answers HTTP {}", rejection.status));
+            }
+            Upstream::Tools if self.links[&id].phase == Phase::Listing => self.open_link(id),
+            _ => {}
+        }
+    }
+
+    /// An HTTP client gets the server's own answer, and any other gets it in words.
+    fn reject(&mut self, op: OpNumber, rejection: &Rejection) {
+        let body = rejection.body.as_deref().unwrap_or_default();
+        let said = json::find(body, &["error", "message"]).and_then(json::string);
+        let said = self.recording.quote(said.as_deref().unwrap_or(body).trim());
+        let advice = if rejection.is_about_credential() {
+            "; the user has to renew the credential"
+        } else {
+            ""
+        };
+        let colon = if said.is_empty() { "" } else { ": " };
+        let reason =
+            format!("the server refused it with HTTP {}{colon}{said}{advice}", rejection.status);
+        self.give_status(op, rejection.clone());
+        let words = notices::rejection(&reason);
+        self.end_unanswered(op, Event::Refused { op, reason }, &words);
+        self.remove_call(op);
+    }
+
+    pub(super) fn give_status(&mut self, op: OpNumber, rejection: Rejection) {
+        self.effects.extend(self.ticket_of(op).map(|ticket| Effect::Status { ticket, rejection }));
+    }
+}

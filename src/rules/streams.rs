@@ -1,0 +1,236 @@
+//! Clients over HTTP: a stream for each request, and a credential in the place of an environment.
+
+use super::calls::Gate;
+use super::clients::Waiter;
+use super::from_client::Source;
+use super::links::Upstream;
+use super::timers::Timer;
+use super::{Effect, Engine, notices};
+use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber, Secret};
+use crate::state::OpState;
+use crate::sys::clock::Time;
+use crate::wire::lines::Line;
+use crate::wire::mcp::Era;
+use crate::wire::message::{Message, Request};
+use crate::wire::{answer, http};
+
+/// One HTTP request of a client's. Ids cannot stand for it: clients without a session share theirs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+/// Which of an HTTP client's streams a line belongs on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Route {
+    Session,
+    Within(Ticket),
+    /// It is that stream's last.
+    Answer(Ticket),
+}
+
+impl<M: Medium> Engine<M> {
+    /// `parameters` are the request's `Mcp-Param` headers, for a server that cannot check them.
+    pub fn client_post(
+        &mut self,
+        now: Time,
+        id: ClientId,
+        ticket: Ticket,
+        line: Line<'_>,
+        parameters: Option<Vec<(String, String)>>,
+    ) {
+        self.now = now;
+        let source = Source {
+            client: id,
+            batch: None,
+            ticket: Some(ticket),
+            parameters: parameters.as_deref(),
+        };
+        self.client_input(source, line);
+        // Only a shim has a use for marks.
+        self.take_mark(id);
+    }
+
+    pub(super) fn ticket_of(&self, op: OpNumber) -> Option<Ticket> {
+        self.calls.get(&op)?.waiter.as_ref()?.ticket
+    }
+
+    /// From here on the answer needs no status of its own, so its stream may begin.
+    pub(super) fn accept_stream(&mut self, op: OpNumber) {
+        self.effects.extend(self.ticket_of(op).map(|ticket| Effect::Accepted { ticket, op }));
+    }
+
+    /// The stream has closed before its answer was written in full.
+    pub fn stream_closed(&mut self, now: Time, id: ClientId, ticket: Ticket) {
+        self.now = now;
+        let Some(client) = self.clients.get(&id) else { return };
+        let (settings, waiting) =
+            (client.settings.clone(), client.waiting.iter().map(|(_, op)| *op));
+        let open: Vec<_> = waiting.filter(|op| self.ticket_of(*op) == Some(ticket)).collect();
+        let how = match self.links[&client.link].handshake {
+            Some(_) => GiveUp::StreamCut,
+            None => GiveUp::Disconnected,
+        };
+        for op in client.answered_on(ticket) {
+            self.emit(Event::GaveUp { op, how, reason: None });
+        }
+        open.into_iter().for_each(|op| self.give_up(op, how, None, &settings));
+    }
+
+    /// Gives a request whose stream was cut its answer on a new one.
+    pub fn stream_resumed(&mut self, now: Time, id: ClientId, number: OpNumber, ticket: Ticket) {
+        self.now = now;
+        if self.resume_stream(id, number, ticket).is_none() {
+            self.effects.push(Effect::Unanswered(ticket));
+        }
+    }
+
+    fn resume_stream(&mut self, id: ClientId, number: OpNumber, ticket: Ticket) -> Option<()> {
+        // The client can notice the cut before this side does.
+        if let Some(old) = self
+            .ticket_of(number)
+            .filter(|_| self.state.operation(number).is_some_and(|op| op.client == id))
+        {
+            self.stream_closed(self.now, id, old);
+        }
+        let link = self.clients.get(&id)?.link;
+        let op = self
+            .state
+            .operation(number)
+            .filter(|op| op.client == id && !op.history().by_operator)?;
+        let line = self.recording.stored(number, op.request)?;
+        let Ok(Message::Request(request)) = Message::parse(&line) else { return None };
+        let (state, gave_up, response) = (op.state, op.gave_up(), op.response);
+        if matches!(gave_up, Some(GiveUp::Stopped | GiveUp::TimedOut)) {
+            return None;
+        }
+        let stored = response
+            .and_then(|span| self.recording.original(number, span))
+            .filter(|_| self.suits(link, op));
+        let waiter = Waiter::new(id, &request, None, Some(ticket));
+        self.add_waiter(number, &waiter);
+        if let Some(call) = self.calls.get_mut(&number).filter(|_| state.is_open()) {
+            call.waiter = Some(waiter);
+            self.timers.clear(Timer::Linger(number));
+            self.emit(Event::Resumed { op: number });
+            self.accept_stream(number);
+            return Some(());
+        }
+        let line = match (stored, state) {
+            (Some(stored), _) => {
+                self.emit(Event::Resumed { op: number });
+                answer::readdressed(&stored, &waiter.id)
+            }
+            (None, OpState::Cancelled | OpState::Refused) => {
+                self.error_for(number, &waiter, &notices::failure("its stream was cut"))
+            }
+            (None, _) => self.error_for(number, &waiter, &notices::in_doubt("its stream was cut")),
+        };
+        self.record_own_answer(number, &line);
+        self.settle_waiter(number, waiter, Some(line));
+        Some(())
+    }
+
+    /// A retry that the server never sees must still be one that it would have let in. Says
+    /// whether it has to wait for that; if not, it has been answered or is to run after all.
+    pub(super) fn awaits_proof(
+        &mut self,
+        link: LinkId,
+        op: OpNumber,
+        request: &Request<'_>,
+    ) -> bool {
+        let Some(call) = self.calls.get_mut(&op) else { return false };
+        match std::mem::replace(&mut call.gate, Gate::Proving) {
+            Gate::Unproven => _ = self.probe(link, Upstream::Proof(op)),
+            Gate::Proven => {
+                call.gate = Gate::Open;
+                let Some(client) = call.waiter.as_ref().map(|waiter| waiter.client) else {
+                    return false;
+                };
+                let tool = request.tool();
+                let key = self.key_of(link, request, tool.as_deref());
+                let decision = self.judge(client, request, tool.as_deref(), key.as_deref());
+                self.follow(op, decision, key);
+                return false;
+            }
+            _ => {}
+        }
+        true
+    }
+
+    /// Answers with the error that the specification has for headers that contradict the body.
+    pub(super) fn check_parameters(
+        &mut self,
+        link: LinkId,
+        op: OpNumber,
+        request: &Request<'_>,
+        tool: &str,
+    ) -> bool {
+        let given = self.calls.get_mut(&op).and_then(|call| call.parameters.take());
+        let mirrors = http::argument_mirrors(request, self.mirrored_arguments(link, tool));
+        let fault = given
+            .filter(|_| request.era() == Era::Stateless)
+            .and_then(|given| http::mismatch(&mirrors, &given));
+        let Some((reason, waiter)) = fault.and_then(|fault| Some((fault, self.take_waiter(op)?)))
+        else {
+            return true;
+        };
+        let line = answer::error(&waiter.id, http::HEADER_MISMATCH, &reason);
+        self.record_own_answer(op, &line);
+        self.conclude(op, Event::Refused { op, reason });
+        self.remove_call(op);
+        self.settle_waiter(op, waiter, Some(line));
+        false
+    }
+
+    /// A session goes on under a credential that is not known to be the same caller's. It gets a
+    /// server session of its own, set up as the old one was, and none of the old one's receipts.
+    pub fn continue_session(&mut self, old: ClientId, new: ClientId) -> Option<()> {
+        let from = &self.links[&self.clients.get(&old)?.link];
+        let (handshake, arrangements) = (from.handshake.clone()?, from.arrangements.clone());
+        let Ok(Message::Request(request)) = Message::parse(&handshake) else { return None };
+        self.identify(new, &request);
+        let client = self.clients.get_mut(&new)?;
+        client.has_session = true;
+        let id = client.link;
+        let link = self.link(id);
+        (link.handshake, link.arrangements, link.has_worked) =
+            (Some(handshake), arrangements, true);
+        Some(())
+    }
+
+    /// The caller that a credential stands for: its own fingerprint, or that of the login which it
+    /// came from.
+    pub fn caller_of(&self, credential: &str) -> String {
+        let own = self.salt.fingerprint([b"credential", credential.as_bytes()]);
+        self.state.credentials.get(&own).map_or(own, |(_, caller)| caller.clone())
+    }
+
+    pub fn learn_credentials(&mut self, secrets: Vec<Secret>) {
+        self.recording.learn_passing(secrets);
+    }
+
+    /// The server has issued these tokens, in exchange for a refresh token or at a new login.
+    /// Returns the links that may go on with the new access token.
+    pub fn tokens_issued(
+        &mut self,
+        now: Time,
+        exchanged: Option<&str>,
+        tokens: &[&str],
+    ) -> Vec<LinkId> {
+        self.now = now;
+        let Some(root) = exchanged.or(tokens.first().copied()) else { return Vec::new() };
+        let caller = self.caller_of(root);
+        let tokens = tokens
+            .iter()
+            .map(|token| self.salt.fingerprint([b"credential", token.as_bytes()]))
+            .collect();
+        let own = self.links.iter().filter(|(_, link)| link.identity.caller == caller);
+        let links: Vec<_> = own.map(|(id, _)| *id).collect();
+        self.emit(Event::Credentials { caller, tokens });
+        for &link in &links {
+            if self.links[&link].outage.needs_auth {
+                self.reconnect(link);
+            }
+        }
+        links
+    }
+}
