@@ -87,7 +87,7 @@ impl<M: Medium> Engine<M> {
             false => self.judge(client, request, tool.as_deref(), key.as_deref()),
         };
         let runs = decision.runs() || self.links[&link].settings.observes();
-        let is_handshake = request.method == mcp::INITIALIZE;
+        let is_handshake = request.is_handshake();
         if runs && !(has_joined && is_handshake) {
             self.prepare_link(link, request);
         }

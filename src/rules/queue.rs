@@ -25,7 +25,7 @@ impl<M: Medium> Engine<M> {
         link.probing |= request.method == mcp::DISCOVER && link.next_start.0 == 0;
         let uri = || json::find(request.line, &["params", "uri"]).unwrap_or_default().to_owned();
         match &*request.method {
-            mcp::INITIALIZE => {
+            _ if request.is_handshake() => {
                 link.handshake = Some(request.line.to_owned());
                 (link.protocol_meta, link.introduction, link.is_initialized) = (None, None, false);
             }

@@ -114,6 +114,11 @@ impl Request<'_> {
         if self.params.meta.protocol_version.is_some() { Era::Stateless } else { Era::Handshake }
     }
 
+    /// The newer era has no such method, so there it opens nothing.
+    pub fn is_handshake(&self) -> bool {
+        self.method == INITIALIZE && self.era() == Era::Handshake
+    }
+
     pub fn tool(&self) -> Option<String> {
         decode(self.params.name.filter(|_| self.method == CALL_TOOL))
     }

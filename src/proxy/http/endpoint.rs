@@ -101,7 +101,7 @@ pub async fn handle(front: &Front, request: Request<Incoming>) -> Result<Reply, 
         takes_priming: version == OLDER_VERSIONS.last().copied(),
         maps_errors: false,
     };
-    let (wish, _memory) = match head.method {
+    let (wish, memory) = match head.method {
         Method::POST if !has_type(headers, JSON) => {
             return Err((
                 StatusCode::UNSUPPORTED_MEDIA_TYPE,
@@ -121,7 +121,10 @@ pub async fn handle(front: &Front, request: Request<Incoming>) -> Result<Reply, 
             let (body, memory) = front.read_body(body).await?;
             match examine(Payload::Whole(body), headers, is_older, front.upstream.is_none()) {
                 Ok(wish) => (wish, Some(memory)),
-                Err(error) => return Ok(reply::json(StatusCode::BAD_REQUEST, error)),
+                Err(error) => {
+                    let status = StatusCode::from_u16(http::status_of(&error)).unwrap_or_default();
+                    return Ok(reply::json(status, error));
+                }
             }
         }
         Method::GET => {
@@ -158,7 +161,7 @@ pub async fn handle(front: &Front, request: Request<Incoming>) -> Result<Reply, 
         stream,
     };
     let _ = front.inbox.send(Input::Http(Box::new(exchange))).await;
-    drop(_memory);
+    drop(memory);
     Ok(receiver.into_reply(manner).await)
 }
 
@@ -176,7 +179,7 @@ fn examine(
     let line = body.line();
     match line.message() {
         Ok(Message::Request(request)) => {
-            opens = request.method == mcp::INITIALIZE && request.era() == Era::Handshake;
+            opens = request.is_handshake();
             if opens || !headers.contains_key(SESSION) {
                 agent = request.client().name;
             }
@@ -185,6 +188,10 @@ fn examine(
                     pairs(headers).partition(|(name, _)| name.starts_with(PARAMETER_PREFIX));
                 if let Some(fault) = http::mismatch(&http::standard_mirrors(&request), &standard) {
                     return fail(Some(request.id), http::HEADER_MISMATCH, &fault);
+                }
+                // On stdio it would begin a session of the older era, for everyone who shares it.
+                if request.method == mcp::INITIALIZE {
+                    return fail(Some(request.id), answer::METHOD_NOT_FOUND, "Method not found");
                 }
                 parameters = Some(own);
             } else if checks_headers && !opens && !is_older {

@@ -69,7 +69,7 @@ impl Remote {
         match Message::parse(&line) {
             Ok(Message::Request(request)) => {
                 let Ok(id) = request.id.parse() else { return };
-                let (opens, era) = (request.method == mcp::INITIALIZE, request.era());
+                let (opens, era) = (request.is_handshake(), request.era());
                 let behind = engine
                     .ticket_behind(link, id)
                     .and_then(|(ticket, is_its)| Some((envelopes(ticket)?, is_its)));
