@@ -6,12 +6,21 @@ use serde_json::json;
 use super::agent::{Agent, Scene};
 use super::server::Role;
 
-pub const ALL: [(Role, Scene); 4] = [
+pub const ALL: [(Role, Scene); 5] = [
     (Role::Deploy, lost_deploy),
     (Role::Db, crashed_migration),
     (Role::Files, retried_tests),
     (Role::Shell, orphaned_dev_server),
+    (Role::Tickets, outage),
 ];
+
+/// The server goes down for a while, and its tools stay. It comes back by itself.
+fn outage(agent: &mut Agent<'_>) -> Option<()> {
+    loop {
+        agent.call("list_tickets", json!({ "query": "is:open" }), 15.0)?;
+        agent.think(60.0)?;
+    }
+}
 
 /// A deploy outlasts the timeout, and the agent never learns its id. The cure is a replay.
 fn lost_deploy(agent: &mut Agent<'_>) -> Option<()> {

@@ -14,6 +14,9 @@ use super::shell;
 use crate::wire::{answer, mcp};
 
 const STEP: Duration = Duration::from_millis(250);
+const OUTAGE: Duration = Duration::from_secs(20);
+/// Its age is the outage's.
+const OUTAGE_FILE: &str = "outage";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Role {
@@ -21,6 +24,7 @@ pub enum Role {
     Db,
     Files,
     Shell,
+    Tickets,
     /// No server, but the process that `Shell` starts.
     Dev,
 }
@@ -32,6 +36,7 @@ impl Role {
             Role::Db => "db",
             Role::Files => "files",
             Role::Shell => "shell",
+            Role::Tickets => "tickets",
             Role::Dev => "dev",
         }
     }
@@ -41,6 +46,7 @@ impl Role {
         match self {
             Role::Deploy => &[("deploy", false), ("health", true)],
             Role::Db => &[("migrate", false), ("query", true)],
+            Role::Tickets => &[("list_tickets", true), ("close_ticket", false)],
             Role::Shell | Role::Dev => &[
                 ("open_workspace", true),
                 ("read", true),
@@ -60,6 +66,10 @@ impl Role {
 pub fn serve(role: Role) -> Result<()> {
     if let Role::Dev = role {
         return shell::dev_server();
+    }
+    let outage = fs::metadata(OUTAGE_FILE).ok().and_then(|f| f.modified().ok()?.elapsed().ok());
+    if matches!(role, Role::Tickets) && outage.is_some_and(|lasted| lasted < OUTAGE) {
+        lose_database();
     }
     eprintln!("{} server ready", role.name());
     let cancelled = Arc::<Mutex<HashSet<Value>>>::default();
@@ -100,6 +110,11 @@ pub fn serve(role: Role) -> Result<()> {
         }
     }
     Ok(())
+}
+
+fn lose_database() -> ! {
+    eprintln!("error: database unreachable");
+    std::process::exit(1)
 }
 
 fn reply(id: &Value, result: &Value) {
@@ -155,6 +170,15 @@ impl Call {
                     .trim()
                     .into()
             }
+            "list_tickets" => {
+                thread::spawn(|| {
+                    thread::sleep(4 * STEP);
+                    let _ = fs::write(OUTAGE_FILE, "down");
+                    lose_database()
+                });
+                "#41 The total ignores coupons\n#42 Checkout answers 500".into()
+            }
+            "close_ticket" => "The ticket is closed.".into(),
             "exec_command" => shell::start(&self.params["arguments"])?,
             "write_stdin" => shell::write(&self.params["arguments"])?,
             "open_workspace" | "read" => "The workspace is open.".into(),

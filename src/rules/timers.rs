@@ -59,6 +59,11 @@ impl Timers {
             self.by_name.iter().map(|(timer, deadline)| (*deadline, *timer)).collect();
     }
 
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
     pub fn is_set(&self, timer: Timer) -> bool {
         self.by_name.contains_key(&timer)
     }

@@ -1,9 +1,10 @@
-//! What lanewatch costs, as ratios within one run: `cargo bench`.
+//! What lanewatch costs, as ratios within one run: `cargo bench [stdio | serve | history]`.
 //!
 //! The floor is a relay that appends the bytes to a file and then forwards them. Rounds through
 //! it and through lanewatch alternate, so that both meet the same machine. This program is also
 //! that relay, and the server behind both.
 
+mod http;
 mod peers;
 #[allow(dead_code)]
 #[path = "../e2e/support/terminal.rs"]
@@ -26,9 +27,15 @@ fn main() {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["server"] => peers::serve(),
         ["relay", log] => peers::relay(log),
-        _ => {
-            round_trips();
-            history();
+        ["http", work] => http::serve(Duration::from_micros(work.parse().unwrap())),
+        ref wanted => {
+            let parts: [(_, fn()); 3] =
+                [("stdio", round_trips), ("serve", http::round_trips), ("history", history)];
+            let is_all = parts.iter().all(|(name, _)| !wanted.contains(name));
+            parts
+                .iter()
+                .filter(|part| is_all || wanted.contains(&part.0))
+                .for_each(|part| part.1());
         }
     }
 }
@@ -159,7 +166,7 @@ fn measure_home(operations: usize) -> Measures {
     let keys = (0..ROUNDS).flat_map(|_| [answer("g", "G to follow"), answer("G", "following")]);
     measures.times.push(("key to screen", median(keys.collect())));
     measures.times.push(("search of all payloads", answer("/absent\r", "Nothing matches")));
-    answer("3", "Wire (");
+    answer("4", "Wire (");
     answer("", "following");
     measures.memory.push((
         "inspector, after all",

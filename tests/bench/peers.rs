@@ -89,32 +89,37 @@ fn number_after(line: &[u8], key: &[u8]) -> Option<usize> {
     )
 }
 
+#[derive(Default)]
+pub struct Answers(HashMap<Option<usize>, String>);
+
+impl Answers {
+    /// A notification gets none.
+    pub fn write(&mut self, request: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        let make = |size: &Option<usize>| match size {
+            None => r#"{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}"#.to_owned(),
+            Some(size) => {
+                let text: String = SOURCE.chars().cycle().take(*size).collect();
+                let text = serde_json::Value::from(text);
+                format!(r#"{{"content":[{{"type":"text","text":{text}}}],"done":true}}"#)
+            }
+        };
+        let result = self.0.entry(number_after(request, br#""size":"#)).or_insert_with_key(make);
+        let id = number_after(request, br#""id":"#)?;
+        writeln!(out, r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#).ok()
+    }
+}
+
 /// Answers all the requests that one read brings in one write.
 pub fn serve() {
     let (mut input, mut output) =
         (BufReader::with_capacity(BUFFER, unbuffered(io::stdin())), unbuffered(io::stdout()));
-    let (mut line, mut answers, mut results) = (Vec::new(), Vec::new(), HashMap::new());
+    let (mut line, mut batch, mut answers) = (Vec::new(), Vec::new(), Answers::default());
     while input.read_until(b'\n', &mut line).unwrap() > 0 {
-        let result =
-            results.entry(number_after(&line, br#""size":"#)).or_insert_with_key(
-                |size| match size {
-                    None => {
-                        r#"{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}"#.to_owned()
-                    }
-                    Some(size) => {
-                        let text = serde_json::Value::from(
-                            SOURCE.chars().cycle().take(*size).collect::<String>(),
-                        );
-                        format!(r#"{{"content":[{{"type":"text","text":{text}}}],"done":true}}"#)
-                    }
-                },
-            );
-        let id = number_after(&line, br#""id":"#).unwrap();
-        writeln!(answers, r#"{{"jsonrpc":"2.0","id":{id},"result":{result}}}"#).unwrap();
+        answers.write(&line, &mut batch);
         line.clear();
         if input.buffer().is_empty() {
-            output.write_all(&answers).unwrap();
-            answers.clear();
+            output.write_all(&batch).unwrap();
+            batch.clear();
         }
     }
 }

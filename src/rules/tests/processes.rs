@@ -19,7 +19,7 @@ impl Sim {
         self
     }
 
-    fn exec(&mut self, client: ClientId) -> u64 {
+    pub fn exec(&mut self, client: ClientId) -> u64 {
         self.call_with(client, "exec_command", json!({"workspaceId": "w", "cmd": "npm run dev"}))
     }
 
@@ -48,7 +48,7 @@ impl Sim {
         self.print("one", RUNNING);
     }
 
-    fn process_states(&self) -> Vec<&'static str> {
+    pub fn process_states(&self) -> Vec<&'static str> {
         self.engine.state().processes.iter().map(|p| p.state(self.now).word()).collect()
     }
 
@@ -56,7 +56,7 @@ impl Sim {
         self.next(client)["result"]["structuredContent"]["result"].as_str().unwrap().to_owned()
     }
 
-    fn starts(&self) -> usize {
+    pub fn starts(&self) -> usize {
         self.received.iter().filter(|(_, call)| call["params"]["name"] == "exec_command").count()
     }
 }

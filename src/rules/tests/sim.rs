@@ -7,6 +7,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -301,7 +302,18 @@ impl Sim {
     }
 
     pub fn wait(&mut self, length: &str) {
-        let end = self.now + text::parse_duration(length).unwrap();
+        self.run_until(self.now + text::parse_duration(length).unwrap());
+    }
+
+    /// The machine's, in which no timer runs.
+    pub fn sleep(&mut self, length: Duration) {
+        self.engine.clock_jumped(self.now, self.now + length);
+        self.now = self.now + length;
+        self.settle();
+        self.run_until(self.now);
+    }
+
+    pub fn run_until(&mut self, end: Time) {
         while let Some(deadline) = self.engine.next_deadline().filter(|at| *at <= end) {
             self.now = self.now.max(deadline);
             self.engine.tick(self.now);
@@ -414,7 +426,7 @@ impl Sim {
     }
 
     pub fn needing_person(&self) -> usize {
-        self.tool_calls().filter(|op| op.needs_person()).count()
+        self.tool_calls().filter(|op| self.engine.state().needs_person(op)).count()
     }
 
     pub fn link_state(&self) -> &'static str {

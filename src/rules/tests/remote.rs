@@ -1,0 +1,166 @@
+use serde_json::{Value, json};
+
+use super::Sim;
+use crate::journal::ClientId;
+use crate::rules::{Fate, Ticket};
+use crate::wire::http::Rejection;
+use crate::wire::lines::Line;
+
+impl Sim {
+    fn at_url() -> Sim {
+        let mut sim = Sim::new();
+        sim.is_remote = true;
+        sim
+    }
+
+    fn post_write(&mut self, client: ClientId, ticket: u64) {
+        let params = json!({"name": "write", "arguments": {"path": "a"}});
+        let call = json!({"jsonrpc": "2.0", "id": 7, "method": "tools/call", "params": params});
+        let call = call.to_string();
+        let line = Line::Whole(call.as_bytes());
+        self.engine.client_post(self.now, client, Ticket(ticket), line, None);
+        self.settle();
+    }
+
+    fn cut_write(&mut self, client: ClientId) {
+        self.post_write(client, 1);
+        self.engine.stream_closed(self.now, client, Ticket(1));
+        self.settle();
+    }
+
+    /// Of the newest running call.
+    fn meet_fate(&mut self, fate: Fate) {
+        let (link, call) = self.running.pop().unwrap();
+        self.engine.remote_fate(self.now, link, call["id"].as_u64(), fate);
+        self.settle();
+    }
+}
+
+fn unauthorized(_: &Value) -> Option<Fate> {
+    Some(Fate::Rejected(Rejection::with_status(401)))
+}
+
+fn session_gone() -> Fate {
+    Fate::SessionGone { rejection: Rejection::with_status(404), is_current: true }
+}
+
+#[test]
+fn a_call_that_met_a_forgotten_session_is_sent_once_more_on_a_new_one() {
+    let mut sim = Sim::at_url();
+    let agent = sim.connect(&[]);
+    sim.call(agent, "write", "a");
+    sim.meet_fate(session_gone());
+    assert_eq!((sim.count("initialize"), sim.running.len()), (2, 1));
+    sim.meet_fate(session_gone());
+    sim.assert_told(agent, "did not run");
+    sim.wait("1m");
+    assert_eq!((sim.states(), sim.runs()), (vec!["refused"], 2));
+}
+
+#[test]
+fn a_broken_connection_leaves_a_write_in_doubt_and_a_refused_one_does_not() {
+    let mut sim = Sim::at_url();
+    let agent = sim.connect(&[]);
+    sim.call(agent, "write", "a");
+    sim.meet_fate(Fate::Broken("the connection broke".into()));
+    sim.assert_told(agent, "may already have happened");
+
+    sim.fate = |_| Some(Fate::Unreached("connection refused".into()));
+    sim.call(agent, "write", "b");
+    sim.wait("2s");
+    sim.fate = |_| None;
+    sim.wait("5s");
+    assert_eq!((sim.states(), sim.runs()), (vec!["in-doubt", "in-flight"], 2));
+}
+
+#[test]
+fn a_401_is_no_outage_and_no_receipt_and_binds_no_key() {
+    let mut sim = Sim::at_url();
+    let agent = sim.connect(&[]);
+    let call = json!({"name": "write", "idempotencyKey": "k"});
+    sim.fate = unauthorized;
+    sim.request(agent, "tools/call", call.clone());
+    sim.assert_told(agent, "renew the credential");
+    assert_eq!((sim.link_state(), sim.engine.next_deadline()), ("needs-auth", None));
+
+    sim.fate = |_| None;
+    sim.request(agent, "tools/call", call);
+    sim.finish("done");
+    assert_eq!((sim.states(), sim.link_state()), (vec!["refused", "delivered"], "connected"));
+}
+
+#[test]
+fn a_receipt_goes_to_any_session_of_its_caller_once_the_server_accepts_the_credential() {
+    let mut sim = Sim::at_url();
+    let first = sim.connect(&["BEARER=ann"]);
+    sim.cut_write(first);
+    sim.finish("first result");
+
+    let stranger = sim.connect(&["BEARER=bob"]);
+    sim.post_write(stranger, 2);
+    assert!(!sim.next_text(stranger).contains("first result"));
+
+    let second = sim.connect(&["BEARER=ann"]);
+    sim.fate = unauthorized;
+    sim.post_write(second, 3);
+    sim.assert_told(second, "HTTP 401");
+    sim.fate = |_| None;
+    sim.post_write(second, 4);
+    sim.assert_told(second, "first result");
+    assert_eq!(sim.runs(), 1);
+}
+
+#[test]
+fn a_caller_is_followed_across_a_token_refresh_and_a_new_keeper() {
+    let mut sim = Sim::at_url();
+    sim.engine.tokens_issued(sim.now, None, &["access-1", "refresh-1"]);
+    let first = sim.connect(&["BEARER=access-1"]);
+    sim.cut_write(first);
+    sim.finish("first result");
+    sim.checkpoint();
+    sim.replace_keeper();
+    sim.engine.tokens_issued(sim.now, Some("refresh-1"), &["access-2", "refresh-2"]);
+    let second = sim.connect(&["BEARER=access-2"]);
+    sim.post_write(second, 2);
+    sim.assert_told(second, "first result");
+}
+
+#[test]
+fn a_cut_stream_is_resumed_by_its_own_session_only() {
+    let mut sim = Sim::at_url();
+    let (agent, other) = (sim.connect(&["BEARER=ann"]), sim.connect(&["BEARER=ann"]));
+    sim.cut_write(agent);
+    sim.finish("first result");
+    for client in [other, agent] {
+        sim.engine.stream_resumed(sim.now, client, sim.op(0), Ticket(2));
+        sim.settle();
+    }
+    assert!(sim.is_silent(other));
+    assert_eq!((sim.next_text(agent), sim.states()), ("first result".into(), vec!["recovered"]));
+}
+
+#[test]
+fn sessions_of_one_caller_share_a_child_which_ends_after_linger_of_idleness() {
+    let mut sim = Sim::new();
+    let [first, ..] = ["BEARER=ann", "BEARER=ann", "BEARER=bob"].map(|who| sim.connect(&[who]));
+    assert_eq!((sim.live.len(), sim.count("initialize")), (2, 2));
+    sim.wait("31m");
+    assert_eq!((sim.live.len(), sim.engine.next_deadline()), (0, None));
+    sim.complete(first, "write", "a");
+}
+
+#[test]
+fn behind_a_public_url_a_repeated_start_is_a_retry_until_its_handle_is_used() {
+    let mut sim = Sim::at_url().into_devspace();
+    sim.is_public = true;
+    let agent = sim.connect(&["BEARER=ann"]);
+    sim.exec(agent);
+    sim.print("one", "Process running with session ID 1.");
+    sim.next(agent);
+    sim.wait("1m");
+    assert_eq!((sim.process_states(), sim.needing_person()), (vec!["unclaimed"], 1));
+    sim.exec(agent);
+    sim.assert_told(agent, "was not run again");
+    sim.exec(agent);
+    assert_eq!(sim.starts(), 2);
+}
