@@ -4,6 +4,7 @@ import assert from "node:assert/strict";
 import { pathToFileURL } from "node:url";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import * as mcp from "@modelcontextprotocol/sdk/types.js";
 
 /**
@@ -23,11 +24,14 @@ export class Agent extends Client {
   /** @type {mcp.JSONRPCMessage[]} */
   received = [];
 
-  /** @type {(sandbox: Sandbox, server: StdioServerParameters) => Promise<Agent>} */
+  /** @type {(sandbox: Sandbox, server: StdioServerParameters | URL) => Promise<Agent>} */
   static async start(sandbox, server) {
     const agent = new Agent(sandbox.project);
     sandbox.clients.push(agent);
-    const transport = new StdioClientTransport({ ...server, stderr: "ignore" });
+    const transport =
+      server instanceof URL
+        ? new StreamableHTTPClientTransport(server)
+        : new StdioClientTransport({ ...server, stderr: "ignore" });
     // Tapped here because the SDK drops progress that it reads together with the response.
     // oxlint-disable-next-line unicorn/prefer-add-event-listener -- a transport has no such method
     transport.onmessage = (message) => agent.received.push(message);

@@ -2,7 +2,7 @@
 
 import assert from "node:assert/strict";
 import { Agent, textOf } from "./agent.js";
-import { eventually, sandboxed } from "./sandbox.js";
+import { HTTP_ROUTES, eventually, sandboxed } from "./sandbox.js";
 
 /**
  * @import { Sandbox } from "./sandbox.js"
@@ -15,9 +15,9 @@ const ONE_RUN = ["started", "finished"];
 /** @param {Result} result */
 const replayMark = ({ _meta: meta }) => meta?.["dev.lanewatch/replayed"];
 
-/** @type {(sandbox: Sandbox, env?: Record<string, string>) => Promise<Agent>} */
-const connect = async (sandbox, env) => {
-  const agent = await Agent.start(sandbox, sandbox.proxied("witness", env));
+/** @type {(sandbox: Sandbox, server?: Parameters<typeof Agent.start>[1]) => Promise<Agent>} */
+const connect = async (sandbox, server = sandbox.proxied("witness")) => {
+  const agent = await Agent.start(sandbox, server);
   // From here on the client checks every result against the listed schema, replays included.
   const { tools } = await agent.listTools();
   const schema = tools.find((tool) => tool.name === "deploy")?.outputSchema;
@@ -105,6 +105,14 @@ sandboxed("a retry gets the receipt, and the next call runs", async (sandbox) =>
   assert.deepEqual(sandbox.witnessed(), [...ONE_RUN, ...ONE_RUN]);
 });
 
+for (const route of HTTP_ROUTES) {
+  sandboxed(`${route}: a retry gets the receipt`, async (sandbox) => {
+    const agent = await connect(sandbox, await sandbox.witnessThrough(route));
+    await loseAnswer(sandbox, agent);
+    assertReplayOfOnlyRun(sandbox, await agent.callTool(DEPLOY));
+  });
+}
+
 sandboxed("a deliberate repeat runs twice", async (sandbox) => {
   const agent = await connect(sandbox);
   sandbox.openGate();
@@ -138,7 +146,7 @@ sandboxed("a receipt outlives the keeper, and reaches only its caller", async (s
   await first.close();
   await eventually(() => sandbox.processes(), []);
 
-  const stranger = await connect(sandbox, { ACCOUNT: "another" });
+  const stranger = await connect(sandbox, sandbox.proxied("witness", { ACCOUNT: "another" }));
   assertWarning(await stranger.callTool(DEPLOY));
   await stranger.close();
   const next = await connect(sandbox);

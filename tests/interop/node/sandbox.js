@@ -1,7 +1,7 @@
 // One test's home: the commands that start servers in it, and what can be seen from outside.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
 import fs from "node:fs";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
@@ -14,6 +14,7 @@ import { isDeepStrictEqual } from "node:util";
  * @typedef {{ name: string, arguments: Record<string, unknown>, says: string, fails?: true }} Call
  * @typedef {{ command: string[], asks: string[], progress: number[], calls: Call[],
  *   resource?: string, prompt?: string }} Server
+ * @typedef {{ url: URL, stop(): Promise<void> }} Listener
  */
 
 const { INTEROP_BINARY: BINARY = "", INTEROP_SOURCES: SOURCES = "", PATH = "" } = process.env;
@@ -22,6 +23,8 @@ const PATIENCE_MS = 20_000;
 
 /** @type {Record<string, Server>} */
 export const SERVERS = JSON.parse(fs.readFileSync(join(SOURCES, "servers.json"), "utf8"));
+
+export const HTTP_ROUTES = /** @type {const} */ (["serve -- CMD", "serve --url", "run --url"]);
 
 /** @type {(probe: () => unknown, expected: unknown) => Promise<void>} */
 export const eventually = async (probe, expected) => {
@@ -42,8 +45,10 @@ export const sandboxed = (name, body) => {
     const sandbox = new Sandbox();
     try {
       await body(sandbox).finally(() => Promise.all(sandbox.clients.map((each) => each.close())));
+      await sandbox.stopListeners();
       await eventually(() => sandbox.processes(), []);
     } finally {
+      await sandbox.stopListeners();
       sandbox.lanewatch("stop", "--all", "--wait", "--yes");
       fs.rmSync(sandbox.home, { recursive: true });
     }
@@ -55,6 +60,8 @@ export class Sandbox {
   project = join(this.home, "project");
   /** @type {{ close(): Promise<void> }[]} */
   clients = [];
+  /** @type {Listener["stop"][]} */
+  #stops = [];
   #env = { HOME: this.home, PATH };
 
   constructor() {
@@ -80,6 +87,50 @@ export class Sandbox {
   shim(args, extraEnv = {}) {
     const env = { ...this.#env, ...extraEnv };
     return { command: BINARY, args: ["run", ...args], env, cwd: this.home };
+  }
+
+  /**
+   * Starts a server that prints its address on stderr, and fails unless that is loopback.
+   * @type {(command: string, args: string[], signal?: NodeJS.Signals) => Promise<Listener>}
+   */
+  async listen(command, args, signal = "SIGKILL") {
+    const options = { env: this.#env, cwd: this.home };
+    const child = spawn(command, args, { ...options, stdio: ["ignore", "ignore", "pipe"] });
+    const ended = () => (child.exitCode ?? child.signalCode) !== null;
+    const stop = async () => {
+      child.kill(signal);
+      await eventually(ended, true).finally(() => child.kill("SIGKILL"));
+    };
+    this.#stops.push(stop);
+    let said = "";
+    child.stderr.on("data", (chunk) => (said += chunk));
+    const address = () => said.match(/http:\/\/\S+:[1-9]\d*(?=[/\s])/)?.[0];
+    await eventually(() => ended() || address() !== undefined, true);
+    assert.match(address() ?? said, /^http:\/\/127\.0\.0\.1:/);
+    return { url: new URL("/mcp", address()), stop };
+  }
+
+  async stopListeners() {
+    for (let stop; (stop = this.#stops.pop());) await stop();
+  }
+
+  /** @param {string[]} args */
+  async serve(...args) {
+    return (await this.listen(BINARY, ["serve", "--listen", "127.0.0.1:0", ...args], "SIGTERM"))
+      .url;
+  }
+
+  httpWitness(port = "0") {
+    const { command, args } = this.direct("witness");
+    return this.listen(command, [...args, port]);
+  }
+
+  /** @param {(typeof HTTP_ROUTES)[number]} route */
+  async witnessThrough(route) {
+    const { command, args } = this.direct("witness");
+    if (route === "serve -- CMD") return this.serve("--", command, ...args);
+    const upstream = ["--url", (await this.httpWitness()).url.href];
+    return route === "serve --url" ? this.serve(...upstream) : this.shim(upstream);
   }
 
   /** @param {string[]} args */

@@ -5,7 +5,7 @@ import assert from "node:assert/strict";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Agent, textOf } from "./agent.js";
-import { SERVERS, eventually, sandboxed } from "./sandbox.js";
+import { HTTP_ROUTES, SERVERS, eventually, sandboxed } from "./sandbox.js";
 
 /**
  * @param {string} server
@@ -110,3 +110,16 @@ sameBothWays("everything", "task, with a question on the way", async (agent) => 
   // A task's id is random.
   return { statuses, result: JSON.stringify(last.result).replaceAll(first.task.taskId, "ID") };
 });
+
+for (const route of HTTP_ROUTES) {
+  sandboxed(`${route}: progress and questions`, async (sandbox) => {
+    const agent = await Agent.start(sandbox, await sandbox.witnessThrough(route));
+    const count = { name: "count", arguments: { to: 3 }, _meta: { progressToken: "mine" } };
+    assert.equal(textOf(await agent.callTool(count)), "counted to 3");
+    const steps = [1, 2, 3].map((progress) => ({ progressToken: "mine", progress, total: 3 }));
+    assert.deepEqual(agent.notified("progress"), steps);
+    const interview = await agent.callTool({ name: "interview" });
+    assert.equal(textOf(interview), "Ada got a sampled reply in project");
+    await eventually(() => sandbox.states("interview"), ["delivered"]);
+  });
+}

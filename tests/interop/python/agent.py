@@ -20,7 +20,7 @@ def text_of(result: types.CallToolResult) -> str:
 
 
 class Agent:
-    def __init__(self, server: StdioServerParameters, root: Path) -> None:
+    def __init__(self, server: StdioServerParameters | str, root: Path) -> None:
         self.root = root
         self.asked: dict[str, object] = {}
         self.progress: list[float] = []

@@ -17,6 +17,7 @@ async def sandbox() -> AsyncIterator[Sandbox]:
         sandbox.project.mkdir()
         yield sandbox
         try:
+            sandbox.listeners.close()
             await eventually(sandbox.processes, [])
         finally:
             sandbox.lanewatch("stop", "--all", "--wait", "--yes")

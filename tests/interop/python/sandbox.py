@@ -2,10 +2,14 @@
 
 import json
 import os
+import re
+import signal
 import subprocess
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import anyio
@@ -15,6 +19,7 @@ BINARY = os.environ["INTEROP_BINARY"]
 SOURCES = os.environ["INTEROP_SOURCES"]
 SERVERS: dict[str, Any] = json.loads(Path(SOURCES, "servers.json").read_text())
 PATIENCE = 20
+HTTP_ROUTES = ["serve -- CMD", "serve --url", "run --url"]
 
 
 async def eventually(probe: Callable[[], object], expected: object) -> None:
@@ -28,6 +33,7 @@ async def eventually(probe: Callable[[], object], expected: object) -> None:
 @dataclass
 class Sandbox:
     home: Path
+    listeners: ExitStack = field(default_factory=ExitStack)
 
     @property
     def project(self) -> Path:
@@ -42,10 +48,18 @@ class Sandbox:
 
     def proxied(self, server: str, **env: str) -> StdioServerParameters:
         direct = self.direct(server)
-        args = ["run", "--", direct.command, *direct.args]
-        return StdioServerParameters(
-            command=BINARY, args=args, env=self._env() | env, cwd=self.home
-        )
+        return self._shim("--", direct.command, *direct.args, **env)
+
+    async def witness_through(self, route: str) -> StdioServerParameters | str:
+        direct = self.direct("witness")
+        witness = [direct.command, *direct.args]
+        serve = [BINARY, "serve", "--listen", "127.0.0.1:0"]
+        if route == "serve -- CMD":
+            return await self._listen([*serve, "--", *witness], signal.SIGTERM)
+        upstream = ["--url", await self._listen([*witness, "0"], signal.SIGKILL)]
+        if route == "serve --url":
+            return await self._listen([*serve, *upstream], signal.SIGTERM)
+        return self._shim(*upstream)
 
     def lanewatch(self, *args: str) -> str:
         return subprocess.check_output(
@@ -70,6 +84,28 @@ class Sandbox:
         """Shims, keepers and servers. A zombie has ended, however late it is reaped."""
         table = subprocess.check_output(["ps", "-Aww", "-o", "stat=,pid=,args="], text=True)
         return [row for row in table.splitlines() if str(self.home) in row and row[0] != "Z"]
+
+    def _shim(self, *args: str, **env: str) -> StdioServerParameters:
+        return StdioServerParameters(
+            command=BINARY, args=["run", *args], env=self._env() | env, cwd=self.home
+        )
+
+    async def _listen(self, command: list[str], stop: signal.Signals) -> str:
+        """Starts a server that prints its address on stderr, and returns its endpoint."""
+        with NamedTemporaryFile(dir=self.home, delete=False) as log:
+            server = subprocess.Popen(command, env=self._env(), cwd=self.home, stderr=log)
+        # These run from last to first.
+        self.listeners.callback(server.kill)
+        self.listeners.callback(server.wait, PATIENCE)
+        self.listeners.callback(server.send_signal, stop)
+
+        def address() -> re.Match[str] | None:
+            return re.search(r"http://127\.0\.0\.1:\d+(?=[/\s])", Path(log.name).read_text())
+
+        await eventually(lambda: server.poll() is not None or bool(address()), True)
+        found = address()
+        assert found, Path(log.name).read_text()
+        return f"{found[0]}/mcp"
 
     def _env(self) -> dict[str, str]:
         return {"HOME": str(self.home), "PATH": os.environ["PATH"]}

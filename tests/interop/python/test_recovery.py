@@ -5,19 +5,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 import pytest
-from mcp import Client, MCPError
+from mcp import Client, MCPError, StdioServerParameters
 from mcp_types import CallToolResult
 
 from agent import text_of
-from sandbox import PATIENCE, Sandbox, eventually
+from sandbox import HTTP_ROUTES, PATIENCE, Sandbox, eventually
 
 REPLAYED = "dev.lanewatch/replayed"
 ONE_RUN = ["started", "finished"]
 
 
 @asynccontextmanager
-async def connect(sandbox: Sandbox, **env: str) -> AsyncIterator[Client]:
-    async with Client(sandbox.proxied("witness", **env), read_timeout_seconds=PATIENCE) as client:
+async def connect(
+    sandbox: Sandbox, server: StdioServerParameters | str | None = None
+) -> AsyncIterator[Client]:
+    async with Client(
+        server or sandbox.proxied("witness"), read_timeout_seconds=PATIENCE
+    ) as client:
         assert client.protocol_version == "2026-07-28"
         # The client checks every result against the listed schema, replays included.
         schemas = {tool.name: tool.output_schema for tool in (await client.list_tools()).tools}
@@ -79,6 +83,13 @@ async def test_retry_gets_the_receipt_and_the_next_call_runs(sandbox: Sandbox) -
         assert sandbox.witnessed() == ONE_RUN * 2
 
 
+@pytest.mark.parametrize("route", HTTP_ROUTES)
+async def test_retry_gets_the_receipt_over_http(sandbox: Sandbox, route: str) -> None:
+    async with connect(sandbox, await sandbox.witness_through(route)) as client:
+        await lose_answer(sandbox, client)
+        assert_replay_of_only_run(sandbox, await client.call_tool("deploy"))
+
+
 async def test_deliberate_repeat_runs_twice(sandbox: Sandbox) -> None:
     sandbox.open_gate()
     async with connect(sandbox) as client:
@@ -108,7 +119,7 @@ async def test_receipt_outlives_the_keeper_and_reaches_only_its_caller(sandbox: 
     async with connect(sandbox) as client:
         await lose_answer(sandbox, client)
     await eventually(sandbox.processes, [])
-    async with connect(sandbox, ACCOUNT="another") as stranger:
+    async with connect(sandbox, sandbox.proxied("witness", ACCOUNT="another")) as stranger:
         assert_warning(await stranger.call_tool("deploy"))
     async with connect(sandbox) as client:
         assert_replay_of_only_run(sandbox, await client.call_tool("deploy"))

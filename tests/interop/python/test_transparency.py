@@ -13,7 +13,7 @@ from mcp.shared.subscriptions import ResourceUpdated
 from mcp_types import InputRequiredResult
 
 from agent import Agent, plain, text_of
-from sandbox import PATIENCE, SERVERS, Sandbox, eventually
+from sandbox import HTTP_ROUTES, PATIENCE, SERVERS, Sandbox, eventually
 
 NEWER_ERA, OLDER_ERA = "2026-07-28", "2025-11-25"
 
@@ -132,3 +132,15 @@ async def test_input_required_rounds_are_continuations(sandbox: Sandbox) -> None
     await assert_same_both_ways(sandbox, "witness", scenario)
     # The round that went unanswered, then the three of the whole call.
     await eventually(lambda: sandbox.states("interview"), ["delivered"] * 4)
+
+
+@pytest.mark.parametrize("route", HTTP_ROUTES)
+async def test_progress_and_questions_over_http(sandbox: Sandbox, route: str) -> None:
+    agent = Agent(await sandbox.witness_through(route), sandbox.project)
+    async with agent.client as client:
+        assert client.protocol_version == NEWER_ERA
+        counted = await client.call_tool("count", {"to": 3}, progress_callback=agent.on_progress)
+        assert text_of(counted) == "counted to 3"
+        await eventually(lambda: agent.progress, [1, 2, 3])
+        assert text_of(await client.call_tool("interview")) == "Ada got a sampled reply in project"
+    await eventually(lambda: sandbox.states("interview"), ["delivered"] * 3)

@@ -1,14 +1,17 @@
 """An MCP server for both eras that logs what it ran, so that no test takes lanewatch's word.
 
-Usage: witness.py FOLDER. It appends to FOLDER/witness.log, and `deploy` does not finish until
-FOLDER/gate exists, which lets a test decide how long a call takes.
+Usage: witness.py FOLDER [PORT]. It appends to FOLDER/witness.log, and `deploy` does not finish
+until FOLDER/gate exists, which lets a test decide how long a call takes. With a PORT (0 for any)
+it speaks HTTP on loopback instead of stdio, and prints its URL on stderr.
 """
 
+import socket
 import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import anyio
+import uvicorn
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.mcpserver import Context, Elicit, ListRoots, MCPServer, Resolve, Sample
 from mcp_types import CreateMessageResult, ListRootsResult, SamplingMessage, TextContent
@@ -105,5 +108,14 @@ def greeting() -> str:
     return "Hello."
 
 
+def serve_http(port: int) -> None:
+    listener = socket.create_server(("127.0.0.1", port))
+    print("http://{}:{}/mcp".format(*listener.getsockname()), file=sys.stderr)
+    uvicorn.Server(uvicorn.Config(server.streamable_http_app(), log_level="error")).run([listener])
+
+
 if __name__ == "__main__":
-    server.run()
+    if len(sys.argv) > 2:
+        serve_http(int(sys.argv[2]))
+    else:
+        server.run()
