@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::Sim;
 use crate::journal::{ClientId, OpNumber};
-use crate::rules::Order;
+use crate::rules::{Fate, Order};
 use crate::state::Server;
+use crate::wire::http::Rejection;
 
 #[test]
 fn a_full_disk_refuses_requests_and_lets_the_rest_through_loudly() {
@@ -76,13 +77,24 @@ fn the_keeper_forgets_what_is_settled() {
     assert!(sim.states().is_empty() && sim.engine.state().clients.is_empty());
 }
 
-const SETUPS: [&[&str]; 6] = [
+const SETUPS: [&[&str]; 9] = [
     &[],
     &["USER=other"],
     &["client_timeout=2s", "linger=5s"],
     &["on_cancel=finish", "hold=500ms"],
     &["on_cancel=forward"],
     &["mode=observe", "client_timeout=2s"],
+    &["reconnect.attempts=1", "reconnect.exhaustion=unregister", "keepalive=1s"],
+    &["BEARER=ann"],
+    &["BEARER=bob", "linger=5s"],
+];
+
+/// What a server at a URL may do with a request.
+const FATES: [fn(&serde_json::Value) -> Option<Fate>; 4] = [
+    |_| Some(Fate::Broken("the connection broke".into())),
+    |_| Some(Fate::Unreached("connection refused".into())),
+    |_| Some(Fate::Rejected(Rejection::with_status(401))),
+    |_| Some(Fate::SessionGone { rejection: Rejection::with_status(404), is_current: true }),
 ];
 
 /// One step of a random schedule. `ids` says for each request whether an answer is due.
@@ -117,6 +129,10 @@ fn step(
         16 | 17 => sim.wait(["10ms", "1s", "3s", "40m"][pick % 4]),
         18 => sim.disconnect(client?),
         19 => sim.close_input(client?),
+        20 if sim.is_remote => {
+            sim.running.last()?;
+            sim.meet_fate(FATES[pick % 4](&json!({}))?);
+        }
         20 => sim.live.last().is_some().then(|| sim.crash())?,
         21 => {
             let orders = [
@@ -125,8 +141,10 @@ fn step(
                 Order::Cancel(op),
                 Order::Dismiss(vec![op]),
                 Order::Stop,
+                Order::Restart,
+                Order::Reconnect,
             ];
-            sim.act(orders[pick / 4 % 5].clone()).ok()?;
+            sim.act(orders[pick / 4 % orders.len()].clone()).ok()?;
         }
         22 => sim.checkpoint(),
         23 => sim.disk_full.set(pick % 3 == 0),
@@ -137,6 +155,9 @@ fn step(
         }
         25 => sim.ignores_eof = pick % 2 == 0,
         26 => _ = sim.request(client?, "server/discover", json!({})),
+        27 if sim.is_remote => sim.fate = FATES.get(pick % 8).copied().unwrap_or(|_| None),
+        27 => sim.is_broken = pick % 3 == 0,
+        28 => sim.sleep(std::time::Duration::from_hours(1)),
         // Client ids that never reached the disk would be given out again.
         _ => (pick % 4 == 0 && !sim.engine.has_unwritten()).then(|| sim.replace_keeper())?,
     }
@@ -148,9 +169,11 @@ proptest! {
 
     #[test]
     fn under_any_schedule_each_call_gets_one_answer_and_nothing_is_left(
-        schedule in prop::collection::vec((0..28_u8, 0..60_usize), 1..80),
+        schedule in prop::collection::vec((0..30_u8, 0..63_usize), 1..80),
+        is_remote: bool,
     ) {
         let (mut sim, mut ids) = (Sim::new(), BTreeMap::new());
+        sim.is_remote = is_remote;
         sim.connect(&[]);
         for each in schedule {
             step(&mut sim, &mut ids, each);

@@ -29,7 +29,7 @@ impl Sim {
     }
 
     /// Of the newest running call.
-    fn meet_fate(&mut self, fate: Fate) {
+    pub fn meet_fate(&mut self, fate: Fate) {
         let (link, call) = self.running.pop().unwrap();
         self.engine.remote_fate(self.now, link, call["id"].as_u64(), fate);
         self.settle();
