@@ -18,6 +18,7 @@ mod reading;
 mod receipts;
 mod recording;
 mod secrets;
+mod serve;
 mod servers;
 mod support;
 mod takeover;

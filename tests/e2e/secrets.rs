@@ -31,11 +31,7 @@ fn secrets_in_the_environment_the_arguments_and_stderr_are_in_no_file_and_no_out
     let stderr = sandbox.lane("stderr").remove(0);
     assert_contains(&stderr["text"].to_string(), "starting with [redacted:API_KEY]");
     assert!(stderr["redacted"].is_array());
-    for path in sandbox.home_contents() {
-        let found =
-            format!("{}: {}", path.display(), fs::read_to_string(&path).unwrap_or_default());
-        assert!(!found.contains(MARK), "{found}");
-    }
+    sandbox.assert_in_no_file(MARK);
     let ids = sandbox.calls("id");
     let shows = ids.iter().map(|id| vec!["show", id, "--reveal"]);
     for command in shows.chain([vec!["status"], vec!["ops"]]) {

@@ -2,9 +2,12 @@
 
 mod agent;
 mod devspace;
+mod http;
 mod process;
 mod recording;
+mod remote;
 mod sandbox;
+mod served;
 mod server_log;
 mod shim;
 mod terminal;
@@ -15,7 +18,10 @@ use std::time::{Duration, Instant};
 pub use agent::{Agent, Answer};
 pub use devspace::{JOB, REPL, Workspace};
 pub use process::{Exited, is_running, run_to_end, run_with_input, signal};
+pub use remote::{Remote, reply};
 pub use sandbox::Sandbox;
+pub use served::{HttpAgent, Served};
+pub use shim::Shim;
 pub use terminal::Terminal;
 
 pub const LANEWATCH: &str = env!("CARGO_BIN_EXE_lanewatch");

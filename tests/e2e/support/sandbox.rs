@@ -137,6 +137,15 @@ impl Sandbox {
         }
         walk(&self.home)
     }
+
+    #[track_caller]
+    pub fn assert_in_no_file(&self, secret: &str) {
+        for path in self.home_contents() {
+            let bytes = fs::read(&path).unwrap_or_default();
+            let found = format!("{}: {}", path.display(), String::from_utf8_lossy(&bytes));
+            assert!(!found.contains(secret), "{found}");
+        }
+    }
 }
 
 impl Drop for Sandbox {

@@ -1,9 +1,10 @@
 //! The test servers' own account of what reached them.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Write;
 use std::path::PathBuf;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{json_lines, wait_until};
 
@@ -43,6 +44,13 @@ impl ServerLog {
     #[track_caller]
     pub fn wait_for(&self, event: &str, times: usize) {
         wait_until(&format!("the server logs {event} {times}×"), || self.count(event) >= times);
+    }
+
+    /// For a server within the test's own process.
+    pub(super) fn note_run(&self, call: &str) {
+        let line = format!("{}\n", json!({"event": "ran", "detail": call}));
+        let mut log = File::options().create(true).append(true).open(&self.0).unwrap();
+        log.write_all(line.as_bytes()).unwrap();
     }
 
     fn details(&self, event: &str) -> Vec<String> {

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::{Agent, LANEWATCH, Sandbox};
+use super::{Agent, LANEWATCH, Remote, Sandbox};
 
 pub struct Shim<'a> {
     sandbox: &'a Sandbox,
@@ -59,6 +59,14 @@ impl<'a> Shim<'a> {
         command
     }
 
+    /// An agent that has said nothing yet, with `--url` and these options in the command's place.
+    pub fn spawn_for(self, remote: &Remote, options: &[&str]) -> Agent {
+        let mut command = self.sandbox.command(LANEWATCH);
+        command.args(["run", "--name", self.name, "--url", &remote.url("/mcp")]);
+        command.args(self.settings).args(options).envs(self.variables);
+        Agent::spawn(command)
+    }
+
     /// An agent that has said nothing yet.
     pub fn spawn(self) -> Agent {
         Agent::spawn(self.command())
@@ -76,7 +84,7 @@ fn through_shell(script: &str) -> Vec<&str> {
     vec!["/bin/sh", "-c", script, "sh"]
 }
 
-fn test_server() -> PathBuf {
+pub(super) fn test_server() -> PathBuf {
     let path = Path::new(LANEWATCH).with_file_name("examples").join("test-server");
     assert!(path.exists(), "run plain `cargo test`, or `cargo build --example test-server` first");
     path

@@ -1,0 +1,259 @@
+//! `serve`: receipts, callers and logins for agents that come over HTTP.
+
+use serde_json::json;
+
+use crate::support::{HttpAgent, Remote, Sandbox, Served, assert_contains, reply, wait_until};
+
+const ALICE: &str = "hush-hush-token-of-alice";
+const BOB: &str = "hush-hush-token-of-bob";
+const RENEWED: &str = "hush-hush-renewed-token";
+const FORM: [(&str, &str); 1] = [("content-type", "application/x-www-form-urlencoded")];
+
+/// Makes two tests of each function, one for each kind of server.
+macro_rules! for_a_url_and_a_command {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use super::*;
+
+            #[test]
+            fn at_a_url() {
+                let sandbox = Sandbox::new();
+                let remote = Remote::start(&sandbox);
+                $test(&sandbox, sandbox.serve(Some(&remote), &[]));
+            }
+
+            #[test]
+            fn of_a_command() {
+                let sandbox = Sandbox::new();
+                $test(&sandbox, sandbox.serve(None, &[]));
+            }
+        }
+    )*};
+}
+
+for_a_url_and_a_command![
+    a_cut_connection_leaves_a_receipt_for_the_retry,
+    a_retry_in_a_new_session_gets_the_receipt,
+    another_bearer_gets_no_receipt,
+    a_cut_stream_resumes_by_its_last_event_id,
+    another_bearer_cannot_resume_a_stream,
+    a_client_that_stops_reading_disturbs_nobody,
+    stop_ends_serve_and_its_server,
+];
+
+/// Cuts the connection while `write once` runs, and then lets that finish.
+fn lose_an_answer(sandbox: &Sandbox, agent: &mut HttpAgent) {
+    let call = agent.begin_slow_call("write", "once");
+    sandbox.server.wait_for("ran", 1);
+    drop(call);
+    finish_unheard(sandbox);
+}
+
+fn finish_unheard(sandbox: &Sandbox) {
+    wait_until("the cut is noticed", || sandbox.ops(&["state:abandoned"]).len() == 1);
+    sandbox.open_gate("slow");
+    sandbox.wait_for_calls(["lost"]);
+}
+
+fn a_cut_connection_leaves_a_receipt_for_the_retry(sandbox: &Sandbox, served: Served) {
+    let mut agent = served.connect(ALICE);
+    lose_an_answer(sandbox, &mut agent);
+    agent.slow_call("write", "once").assert_replays("once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+
+    assert_eq!(agent.slow_call("write", "once").text(), "once");
+    assert_eq!(sandbox.server.runs(), ["write once"; 2]);
+}
+
+fn a_retry_in_a_new_session_gets_the_receipt(sandbox: &Sandbox, served: Served) {
+    lose_an_answer(sandbox, &mut served.connect(ALICE));
+    served.connect(ALICE).slow_call("write", "once").assert_replays("once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+}
+
+fn another_bearer_gets_no_receipt(sandbox: &Sandbox, served: Served) {
+    lose_an_answer(sandbox, &mut served.connect(ALICE));
+    let answer = served.connect(BOB).slow_call("write", "once");
+    assert_contains(&answer.tool_error(), "Another session sent the same call");
+    assert!(answer.0["result"]["content"].as_array().unwrap().len() == 1, "{answer:?}");
+
+    served.connect(ALICE).slow_call("write", "once").assert_replays("once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+}
+
+fn a_cut_stream_resumes_by_its_last_event_id(sandbox: &Sandbox, served: Served) {
+    let mut agent = served.connect(ALICE);
+    let last = agent.begin_slow_call("write", "once").response().field("id");
+    finish_unheard(sandbox);
+
+    let resumed = agent.send("GET", &[("last-event-id", &last)], "");
+    assert_eq!(agent.answer(resumed).text(), "once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+    sandbox.wait_for_calls(["recovered"]);
+}
+
+fn another_bearer_cannot_resume_a_stream(sandbox: &Sandbox, served: Served) {
+    let mut agent = served.connect(ALICE);
+    let last = agent.begin_slow_call("write", "once").response().field("id");
+    finish_unheard(sandbox);
+
+    agent.token = BOB.into();
+    assert_eq!(agent.send("GET", &[("last-event-id", &last)], "").response().text(), "");
+    assert_eq!(sandbox.calls("state"), ["lost"]);
+}
+
+fn a_client_that_stops_reading_disturbs_nobody(sandbox: &Sandbox, served: Served) {
+    // More than the sockets between the two can hold.
+    const SIZE: usize = 12 << 20;
+    let (mut stalled, mut other) = (served.connect(ALICE), served.connect(ALICE));
+    let mut unread = stalled.begin_call(&[], "fill", &SIZE.to_string()).response();
+    // An event stream's head comes before its answer.
+    wait_until("the answer is on its way", || sandbox.calls("state") != ["in-flight"]);
+
+    assert_eq!(other.call("write", "meanwhile").text(), "meanwhile");
+    assert_eq!(unread.message()["result"]["content"][0]["text"].as_str().unwrap().len(), SIZE);
+}
+
+fn stop_ends_serve_and_its_server(sandbox: &Sandbox, mut served: Served) {
+    let _listening = served.connect(ALICE).send("GET", &[], "").response();
+    sandbox.lanewatch(&["stop", "notes"]).succeeded();
+    assert_eq!(served.wait(), Some(0));
+    sandbox.wait_until_nothing_runs();
+}
+
+#[test]
+fn a_receipt_is_withheld_until_the_server_accepts_the_credential() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    let mut agent = served.connect(ALICE);
+    lose_an_answer(&sandbox, &mut agent);
+
+    remote.intercept(|_| Some(reply(401, &[("www-authenticate", "Bearer realm=notes")], "")));
+    let refused = agent.begin_slow_call("write", "once").response();
+    assert_eq!(refused.status, 401);
+    assert_eq!(refused.head.header("www-authenticate"), Some("Bearer realm=notes"));
+
+    remote.intercept(|_| None);
+    agent.slow_call("write", "once").assert_replays("once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+}
+
+/// With OAuth pages, where a login gives `ALICE` and a refresh gives `RENEWED`.
+fn remote_with_login(sandbox: &Sandbox) -> Remote {
+    let remote = Remote::start(sandbox);
+    remote.intercept(|request| match request.path() {
+        "/mcp" => None,
+        "/login" => Some(reply(302, &[("location", "/back?code=hush-hush-code")], "")),
+        "/token" => {
+            let is_refresh = request.body.contains("refresh_token");
+            let access = if is_refresh { RENEWED } else { ALICE };
+            let tokens = json!({"access_token": access, "refresh_token": "hush-hush-refresh"});
+            Some(reply(200, &[], &tokens.to_string()))
+        }
+        _ => Some(reply(200, &[], "{}")),
+    });
+    remote
+}
+
+fn log_in(served: &Served) -> HttpAgent {
+    let login = served.fetch("POST /login", &FORM, "password=hush-hush-password");
+    let back = format!("GET {}", login.head.header("location").unwrap());
+    assert_eq!(served.fetch(&back, &[], "").status, 200);
+    served.connect(&exchange(served, "grant_type=authorization_code&code=hush-hush-code"))
+}
+
+fn refresh(served: &Served) -> String {
+    exchange(served, "grant_type=refresh_token&refresh_token=hush-hush-refresh")
+}
+
+fn exchange(served: &Served, grant: &str) -> String {
+    served.fetch("POST /token", &FORM, grant).message()["access_token"].as_str().unwrap().into()
+}
+
+#[test]
+fn a_token_refresh_through_the_proxy_keeps_the_caller() {
+    let sandbox = Sandbox::new();
+    let remote = remote_with_login(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    lose_an_answer(&sandbox, &mut log_in(&served));
+
+    assert_eq!(refresh(&served), RENEWED);
+    served.connect(RENEWED).slow_call("write", "once").assert_replays("once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+}
+
+#[test]
+fn no_token_code_or_password_of_a_login_is_in_any_file() {
+    let sandbox = Sandbox::new();
+    let remote = remote_with_login(&sandbox);
+    let mut served = sandbox.serve(Some(&remote), &[]);
+    let mut agent = log_in(&served);
+    agent.token = refresh(&served);
+    let tokens = format!("{ALICE} {RENEWED} hush-hush-refresh");
+    assert_eq!(agent.call("write", &tokens).text(), tokens);
+    sandbox.lanewatch(&["stop", "notes"]).succeeded();
+    served.wait();
+
+    assert_contains(&sandbox.lane("client").pop().unwrap().to_string(), "[redacted:");
+    sandbox.assert_in_no_file("hush-hush");
+}
+
+#[test]
+fn other_paths_pass_through_unrecorded() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    remote.intercept(|request| {
+        let echo = format!("{} {}", request.head.first_line, request.body);
+        Some(reply(418, &[("set-cookie", request.head.header("cookie")?)], &echo))
+    });
+    let served = sandbox.serve(Some(&remote), &[]);
+
+    let response = served.fetch("PUT /teapot?a=b%20c", &[("cookie", "kind=green")], "leaves");
+    assert_eq!((response.status, response.head.header("set-cookie")), (418, Some("kind=green")));
+    assert_eq!(response.text(), "PUT /teapot?a=b%20c HTTP/1.1 leaves");
+    sandbox.assert_in_no_file("teapot");
+}
+
+#[test]
+fn redirects_pass_through_and_never_lead_around_the_proxy() {
+    let sandbox = Sandbox::new();
+    let (remote, elsewhere) = (Remote::start(&sandbox), Remote::start(&sandbox));
+    let served = sandbox.serve(Some(&remote), &[]);
+    let away = elsewhere.url("/back?state=1");
+    for (given, passed) in [(away.clone(), &*away), (remote.url("/consent"), "/consent")] {
+        remote.intercept(move |_| Some(reply(302, &[("location", &given)], "")));
+        let response = served.fetch("GET /authorize", &[], "");
+        assert_eq!((response.status, response.head.header("location")), (302, Some(passed)));
+    }
+    assert_eq!((remote.requests().len(), elsewhere.requests().len()), (2, 0));
+}
+
+#[test]
+fn a_public_url_asks_for_operation_ids_so_that_a_delivered_call_can_be_retried() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &["--public-url", "https://tunnel.invalid"]);
+    let mut agent = served.connect(ALICE);
+    let write = agent.request("tools/list", json!({})).0["result"]["tools"][0].take();
+    assert_eq!(write["inputSchema"]["required"], json!(["operationId"]));
+
+    let call =
+        json!({"name": "write", "arguments": {"text": "once", "operationId": "first-write"}});
+    assert_eq!(agent.request("tools/call", call.clone()).text(), "once");
+    served.connect(ALICE).request("tools/call", call).assert_replays("once");
+    assert_eq!(sandbox.server.runs(), ["write once"]);
+    assert!(!remote.received("tools/call")[0].body.contains("operationId"));
+}
+
+#[test]
+fn a_servers_own_message_reaches_the_agents_get_stream() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    let mut stream = served.connect(ALICE).send("GET", &[], "").response();
+
+    let note = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": 1}});
+    remote.push("1", &note);
+    assert_eq!(stream.message(), note);
+}
