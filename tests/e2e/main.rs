@@ -6,6 +6,7 @@
 mod actions;
 mod bad_messages;
 mod clients;
+mod door;
 mod formats;
 mod home;
 mod inspector;
