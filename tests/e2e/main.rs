@@ -13,6 +13,7 @@ mod inspector;
 mod keys;
 mod killed_keepers;
 mod orphans;
+mod outages;
 mod processes;
 mod profiles;
 mod reading;

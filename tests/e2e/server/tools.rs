@@ -15,7 +15,8 @@ pub fn list() -> Vec<Value> {
         json!({"name": name, "inputSchema": {"type": "object"}, "annotations": hints})
     };
     let broken = has_quirk("--bad-schema").then(|| json!({"name": "broken", "inputSchema": true}));
-    NAMES.into_iter().map(describe).chain(broken).collect()
+    let extra = has_quirk("--extra-tool").then_some("extra");
+    NAMES.into_iter().chain(extra).map(describe).chain(broken).collect()
 }
 
 pub fn call(id: &Value, params: &Value) {
