@@ -19,6 +19,7 @@ mod profiles;
 mod reading;
 mod receipts;
 mod recording;
+mod remote;
 mod secrets;
 mod serve;
 mod servers;
