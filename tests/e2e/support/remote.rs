@@ -9,12 +9,14 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::{Value, json};
 
 use super::http::{Head, Headers, compose};
 use super::server_log::ServerLog;
 use super::{Sandbox, wait_until};
 
+const RECHECK: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
 const SESSION: &str = "mcp-session-id";
 const EVENTS: &str =
     "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: text/event-stream\r\n\r\n";
@@ -38,7 +40,6 @@ struct State {
     requests: Vec<Request>,
     sessions: u32,
     listener: Option<TcpStream>,
-    has_ended: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -81,10 +82,16 @@ impl Remote {
         let shared = Arc::new(Shared { root, log, state: Mutex::default() });
         let remote = Remote { address: listener.local_addr().unwrap(), shared: shared.clone() };
         thread::spawn(move || {
-            for socket in listener.incoming().flatten().take_while(|_| !shared.state().has_ended) {
-                let shared = shared.clone();
-                // lanewatch may hang up at any moment, which is no failure of the mock's.
-                thread::spawn(move || _ = shared.serve(socket));
+            // Outlives the keeper, whose last requests must not reach the port's next owner.
+            while shared.root.exists() {
+                let mut ready = [PollFd::new(&listener, PollFlags::IN)];
+                if poll(&mut ready, Some(&RECHECK)) == Ok(1)
+                    && let Ok((socket, _)) = listener.accept()
+                {
+                    let shared = shared.clone();
+                    // lanewatch may hang up at any moment, which is no failure of the mock's.
+                    thread::spawn(move || _ = shared.serve(socket));
+                }
             }
         });
         remote
@@ -114,13 +121,6 @@ impl Remote {
         wait_until("a GET stream is open", || self.shared.state().listener.is_some());
         let mut stream = self.shared.state().listener.take().unwrap();
         stream.write_all(format!("id: {id}\ndata: {message}\n\n").as_bytes()).unwrap();
-    }
-}
-
-impl Drop for Remote {
-    fn drop(&mut self) {
-        self.shared.state().has_ended = true;
-        let _wakes_the_listener = TcpStream::connect(self.address);
     }
 }
 
