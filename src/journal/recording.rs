@@ -8,7 +8,7 @@ use serde::de::IgnoredAny;
 use super::lane::Record;
 use super::log::Log;
 use super::redact::Redactor;
-use super::{Entry, Medium, OpNumber, Secret, Span};
+use super::{Entry, LinkId, Medium, OpNumber, Secret, Span};
 use crate::sys::clock::Time;
 use crate::sys::home::Salt;
 use crate::text;
@@ -37,14 +37,19 @@ impl<M: Medium> Recording<M> {
     }
 
     /// The same for credentials that come over the network. There is no end to those, so the
-    /// oldest make room.
-    pub fn learn_passing(&mut self, secrets: Vec<Secret>) {
-        self.redactor.learn_passing(secrets);
+    /// oldest that are not in use make room.
+    pub fn learn_passing(&mut self, secrets: Vec<Secret>, in_use: impl FnOnce() -> Vec<Secret>) {
+        self.redactor.learn_passing(secrets, in_use);
+    }
+
+    /// Keeps these out of one link's records, in the place of the last ones.
+    pub fn set_unaccepted(&mut self, link: LinkId, secrets: Vec<Secret>) {
+        self.redactor.set_unaccepted(link, secrets);
     }
 
     /// Adds a line of valid JSON to the lane.
     pub fn message(&mut self, record: Record<'_>, message: &str) -> Span {
-        let (stored, redacted) = self.redactor.redact(message.as_bytes());
+        let (stored, redacted) = self.redactor.redact(message.as_bytes(), record.link);
         // A secret can match a number, or begin inside an escape.
         let still_json =
             redacted.is_empty() || serde_json::from_slice::<IgnoredAny>(&stored).is_ok();
@@ -58,7 +63,7 @@ impl<M: Medium> Recording<M> {
 
     /// Adds any other line to the lane.
     pub fn text(&mut self, record: Record<'_>, line: &[u8]) -> Span {
-        let (stored, redacted) = self.redactor.redact(line);
+        let (stored, redacted) = self.redactor.redact(line, record.link);
         self.lane.push(|out| Record { redacted, ..record }.with_text(&stored).write(None, out))
     }
 
@@ -78,7 +83,12 @@ impl<M: Medium> Recording<M> {
     }
 
     pub fn scrub(&self, words: impl AsRef<[u8]>) -> String {
-        String::from_utf8_lossy(&self.redactor.redact(words.as_ref()).0).into_owned()
+        self.scrub_on(LinkId::default(), words)
+    }
+
+    /// Also of the credential that the link's server has not accepted.
+    pub fn scrub_on(&self, link: LinkId, words: impl AsRef<[u8]>) -> String {
+        String::from_utf8_lossy(&self.redactor.redact(words.as_ref(), link).0).into_owned()
     }
 
     /// Writes the batch: the lane first, so that the journal never points past it.

@@ -1,11 +1,13 @@
 //! Keeping known secrets off the disk, and putting them back into a receipt.
 
 use std::borrow::Cow;
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
+use super::LinkId;
 use super::secrets::{Secret, placeholder};
 use crate::sys::home::Salt;
 use crate::wire::json;
@@ -35,24 +37,42 @@ pub(super) struct Redactor {
     searcher: Option<AhoCorasick>,
     /// The checks of the spellings that may be forgotten, oldest first.
     passing: VecDeque<String>,
+    /// Credentials that no server has accepted. Anybody can send one, and must not blank out other
+    /// people's words with it, so each counts on its own link only.
+    unaccepted: BTreeMap<LinkId, Vec<Spelling>>,
 }
 
 impl Redactor {
     pub(super) fn new(salt: Salt) -> Redactor {
-        Redactor { salt, spellings: Vec::new(), searcher: None, passing: VecDeque::new() }
+        Redactor {
+            salt,
+            spellings: Vec::new(),
+            searcher: None,
+            passing: VecDeque::new(),
+            unaccepted: BTreeMap::new(),
+        }
     }
 
     pub(super) fn learn(&mut self, secrets: Vec<Secret>) {
-        let known = self.spellings.len();
+        self.add(self.unknown_spellings(secrets));
+    }
+
+    fn unknown_spellings(&self, secrets: Vec<Secret>) -> Vec<Spelling> {
+        let mut fresh: Vec<Spelling> = Vec::new();
         for Secret { name, value } in secrets {
             for text in spellings(&value) {
-                if self.spellings.iter().all(|spelling| spelling.text != text) {
+                if self.spellings.iter().chain(&fresh).all(|spelling| spelling.text != text) {
                     let check = check(&self.salt, &text);
-                    self.spellings.push(Spelling { name: name.clone(), text, check });
+                    fresh.push(Spelling { name: name.clone(), text, check });
                 }
             }
         }
-        if self.spellings.len() > known {
+        fresh
+    }
+
+    fn add(&mut self, fresh: Vec<Spelling>) {
+        if !fresh.is_empty() {
+            self.spellings.extend(fresh);
             self.spellings.sort_by_key(|spelling| std::cmp::Reverse(spelling.text.len()));
             let searcher = AhoCorasick::builder()
                 .match_kind(MatchKind::LeftmostFirst)
@@ -62,35 +82,57 @@ impl Redactor {
         }
     }
 
-    pub(super) fn learn_passing(&mut self, mut secrets: Vec<Secret>) {
-        // Anybody can send a header, and must not blank out the structure of messages with it.
+    /// A header must not blank out the structure of messages.
+    fn header_spellings(&self, mut secrets: Vec<Secret>) -> Vec<Spelling> {
         secrets.retain(|secret| !secret.value.contains(['"', '{', '}', '[', ']', '\\']));
-        let mut fresh = Vec::new();
-        for text in secrets.iter().flat_map(|secret| spellings(&secret.value)) {
-            if self.spellings.iter().all(|spelling| spelling.text != text) && !fresh.contains(&text)
-            {
-                fresh.push(text);
-            }
-        }
-        self.passing.extend(fresh.iter().map(|text| check(&self.salt, text)));
-        for oldest in self.passing.drain(..self.passing.len().saturating_sub(MOST_PASSING)) {
-            self.spellings.retain(|spelling| spelling.check != oldest);
-        }
-        self.learn(secrets);
+        self.unknown_spellings(secrets)
     }
 
-    pub(super) fn redact<'a>(&self, line: &'a [u8]) -> (Cow<'a, [u8]>, Vec<Redaction>) {
+    pub(super) fn learn_passing(
+        &mut self,
+        secrets: Vec<Secret>,
+        in_use: impl FnOnce() -> Vec<Secret>,
+    ) {
+        let mut fresh = self.header_spellings(secrets.clone());
+        if !fresh.is_empty() && self.passing.len() >= MOST_PASSING {
+            let older: BTreeSet<_> = self.passing.drain(..self.passing.len() / 2).collect();
+            self.spellings.retain(|spelling| !older.contains(&spelling.check));
+            fresh = self.header_spellings([secrets, in_use()].concat());
+        }
+        self.passing.extend(fresh.iter().map(|spelling| spelling.check.clone()));
+        self.add(fresh);
+    }
+
+    pub(super) fn set_unaccepted(&mut self, link: LinkId, secrets: Vec<Secret>) {
+        match self.header_spellings(secrets) {
+            fresh if fresh.is_empty() => self.unaccepted.remove(&link),
+            fresh => self.unaccepted.insert(link, fresh),
+        };
+    }
+
+    pub(super) fn redact<'a>(
+        &self,
+        line: &'a [u8],
+        link: LinkId,
+    ) -> (Cow<'a, [u8]>, Vec<Redaction>) {
+        let known = self.searcher.iter().flat_map(|searcher| searcher.find_iter(line));
+        let mut found: Vec<_> =
+            known.map(|at| (at.start(), &self.spellings[at.pattern()])).collect();
+        for spelling in self.unaccepted.get(&link).into_iter().flatten() {
+            found.extend(memmem::find_iter(line, &spelling.text).map(|start| (start, spelling)));
+            found.sort_by_key(|(start, _)| *start);
+        }
         let (mut stored, mut redactions, mut copied) = (Vec::new(), Vec::new(), 0);
-        for found in self.searcher.iter().flat_map(|searcher| searcher.find_iter(line)) {
-            let Spelling { name, check, .. } = &self.spellings[found.pattern()];
-            stored.extend_from_slice(&line[copied..found.start()]);
+        for (start, Spelling { name, text, check }) in found {
+            let Some(before) = line.get(copied..start) else { continue };
+            stored.extend_from_slice(before);
             redactions.push(Redaction {
                 name: name.clone(),
                 at: stored.len(),
                 check: check.clone(),
             });
             stored.extend_from_slice(placeholder(name).as_bytes());
-            copied = found.end();
+            copied = start + text.len();
         }
         if redactions.is_empty() {
             return (line.into(), redactions);
@@ -129,8 +171,8 @@ impl Redactor {
     }
 
     fn value(&self, redaction: &Redaction) -> Option<&str> {
-        let spelling = self.spellings.iter().find(|spelling| spelling.check == redaction.check)?;
-        Some(&spelling.text)
+        let mut known = self.spellings.iter().chain(self.unaccepted.values().flatten());
+        Some(&known.find(|spelling| spelling.check == redaction.check)?.text)
     }
 }
 
@@ -178,15 +220,40 @@ mod tests {
     fn every_spelling_is_redacted_and_comes_back_exactly() {
         let redactor = redactor("pa\"ss/wörd&12345");
         let line = r#"["pa\"ss/wörd&12345","pa\"ss\/w\u00f6rd&12345","pa\\\"ss/wörd&12345","[redacted:API_KEY]"]"#;
-        let (stored, redactions) = redactor.redact(line.as_bytes());
+        let (stored, redactions) = redactor.redact(line.as_bytes(), LinkId(1));
         let stored = std::str::from_utf8(&stored).unwrap();
         assert!(!stored.contains("12345"), "{stored}");
         assert_eq!(redactor.refill(stored, &redactions).unwrap(), line);
     }
 
+    fn bearer(value: &str) -> Vec<Secret> {
+        vec![Secret { name: "Authorization".into(), value: value.into() }]
+    }
+
+    #[test]
+    fn an_unaccepted_credential_is_blanked_on_its_own_link_only() {
+        let mut redactor = redactor(VALUE);
+        redactor.set_unaccepted(LinkId(2), bearer("open_workspace"));
+        let line = format!("open_workspace {VALUE}");
+        let on = |link| String::from_utf8(redactor.redact(line.as_bytes(), link).0.into()).unwrap();
+        assert_eq!(on(LinkId(1)), "open_workspace [redacted:API_KEY]");
+        assert_eq!(on(LinkId(2)), "[redacted:Authorization] [redacted:API_KEY]");
+    }
+
+    #[test]
+    fn a_credential_in_use_outlasts_any_number_of_later_ones() {
+        let mut redactor = Redactor::new(Salt::default());
+        let token = |number: usize| format!("token-{number:06}");
+        redactor
+            .learn_passing((0..MOST_PASSING).flat_map(|n| bearer(&token(n))).collect(), Vec::new);
+        redactor.learn_passing(bearer(VALUE), || bearer(&token(0)));
+        let is_known = |n| !redactor.redact(token(n).as_bytes(), LinkId(1)).1.is_empty();
+        assert_eq!((is_known(0), is_known(1)), (true, false));
+    }
+
     #[test]
     fn a_later_value_of_the_same_name_is_never_filled_in() {
-        let (stored, redactions) = redactor(VALUE).redact(VALUE.as_bytes());
+        let (stored, redactions) = redactor(VALUE).redact(VALUE.as_bytes(), LinkId(1));
         let stored = std::str::from_utf8(&stored).unwrap();
         assert_eq!(redactor("another value of the key").refill(stored, &redactions), None);
     }

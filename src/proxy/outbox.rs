@@ -31,8 +31,22 @@ impl Backlog {
         self.held.store(held, Relaxed);
     }
 
+    /// Counts these bytes until the result is dropped.
+    pub fn charge(self: &Arc<Backlog>, bytes: usize) -> Charge {
+        self.bytes.fetch_add(bytes, Relaxed);
+        Charge(self.clone(), bytes)
+    }
+
     pub fn lines_written(&self) -> u64 {
         self.lines_written.load(Relaxed)
+    }
+}
+
+pub struct Charge(Arc<Backlog>, usize);
+
+impl Drop for Charge {
+    fn drop(&mut self) {
+        self.0.bytes.fetch_sub(self.1, Relaxed);
     }
 }
 

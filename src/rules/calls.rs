@@ -27,6 +27,8 @@ pub struct Call {
     pub concern: Concern,
     pub gate: Gate,
     pub resends: u32,
+    /// The end of its last rest.
+    pub rested: Time,
     /// An HTTP client's `Mcp-Param` headers, until they have been checked.
     pub parameters: Option<Vec<(String, String)>>,
 }
@@ -41,6 +43,8 @@ pub enum Gate {
     Unproven,
     Proving,
     Proven,
+    /// It is a subscription whose stream has just broken.
+    Resting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +73,7 @@ impl Call {
             concern: Concern::None,
             gate: Gate::Open,
             resends: 0,
+            rested: Time(0),
             parameters: None,
         }
     }

@@ -8,6 +8,7 @@ use super::{Effect, Engine, Ticket};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
+use crate::wire::http::{BAD_REQUEST, Rejection};
 use crate::wire::lines::{Damage, Line};
 use crate::wire::mcp::{self, MethodKind};
 use crate::wire::message::{Malformed, Message, Notification, Request, Response};
@@ -63,7 +64,15 @@ impl<M: Medium> Engine<M> {
                 self.client_cancelled(source.client, &note);
             }
             Ok(Message::Notification(note)) => self.client_notification(link, &note),
-            Ok(Message::Response(response)) => self.client_response(link, &response),
+            Ok(Message::Response(response)) => {
+                if !self.client_response(link, &response) && source.batch.is_none() {
+                    let status = |ticket| Effect::Status {
+                        ticket,
+                        rejection: Rejection::with_status(BAD_REQUEST),
+                    };
+                    self.effects.extend(source.ticket.map(status));
+                }
+            }
             Err(damage) => self.damaged_client_line(source, &damage),
         }
         self.effects
@@ -212,7 +221,8 @@ impl<M: Medium> Engine<M> {
     }
 
     /// Goes past any queue: the server may need it to answer what the queue is waiting for.
-    fn client_response(&mut self, link: LinkId, response: &Response<'_>) {
+    /// Says whether the server has asked for it.
+    fn client_response(&mut self, link: LinkId, response: &Response<'_>) -> bool {
         let question = response.id.and_then(|id| Some((id, self.take_question(link, id)?)));
         let withheld = question.is_none().then_some("the server is not waiting for it");
         self.record(Record::new(Party::Client, link).withheld(withheld), response.line);
@@ -220,6 +230,7 @@ impl<M: Medium> Engine<M> {
             let line = json::splice(response.line, &mut [(ours, &theirs)]);
             self.effects.push(Effect::ToServer { link, line, request: None });
         }
+        withheld.is_none()
     }
 
     /// Fails the one request or question that the line belongs to.

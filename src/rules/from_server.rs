@@ -10,9 +10,10 @@ use super::{Engine, Route};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
+use crate::wire::http::{FORBIDDEN, Rejection};
 use crate::wire::lines::{Damage, Line};
 use crate::wire::message::{Message, Notification, Response, decode};
-use crate::wire::{json, mcp};
+use crate::wire::{answer, json, mcp};
 
 /// Every progress message is in the lane; the journal takes one this often.
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
@@ -25,6 +26,12 @@ pub type Recipient = (ClientId, Route);
 /// An id that lanewatch gave out. Some peers send a number back as a string.
 pub fn own_id(json: &str) -> Option<u64> {
     json.trim_matches('"').parse().ok()
+}
+
+/// Some servers refuse a credential with an error rather than a status.
+fn accepts_credential(response: &Response<'_>) -> bool {
+    let code = || json::find(response.line, &["error", "code"])?.parse().ok();
+    response.result.is_some() || code() == Some(answer::METHOD_NOT_FOUND)
 }
 
 impl<M: Medium> Engine<M> {
@@ -144,9 +151,17 @@ impl<M: Medium> Engine<M> {
             Upstream::Tools => self.own_tools_page(link, response, span),
             Upstream::Poll(process) => self.polled(link, process, response),
             Upstream::Keepalive => self.keepalive_answered(link, Some(response)),
-            Upstream::Proof(op) => {
+            Upstream::Proof(op) if accepts_credential(response) => {
                 self.link_answered(link, response);
                 self.calls.entry(op).and_modify(|call| call.gate = Gate::Proven);
+            }
+            Upstream::Proof(op) => {
+                let said = self.recording.quote(mcp::gist(response.line));
+                self.refuse(op, &format!("it repeats an earlier call, and the server has not accepted its credential ({said})"));
+            }
+            Upstream::Resumption(wish) if accepts_credential(response) => self.resume_stream(wish),
+            Upstream::Resumption(wish) => {
+                self.turn_away(wish.ticket, Rejection::with_status(FORBIDDEN))
             }
             Upstream::Call(_) | Upstream::Arrangement => {}
         }

@@ -2,7 +2,7 @@
 
 use super::Engine;
 use super::admission::Obstacle;
-use super::retry::Decision;
+use super::retry::{Asker, Decision};
 use crate::config::OperationIds;
 use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, WarnReason};
 use crate::state::OpState;
@@ -60,7 +60,15 @@ impl<M: Medium> Engine<M> {
         let (link, window) =
             (self.clients[&client].link, self.clients[&client].settings.retry_window);
         let caller = &self.state.clients.get(&client)?.caller;
-        let original = self.state.keys.find(caller, key, conversation)?;
+        let Some(original) = self.state.keys.find(caller, key, conversation) else {
+            // The session's token was renewed out of sight, most likely.
+            let mut earlier = self.links[&link].earlier_callers.iter();
+            let theirs =
+                earlier.find_map(|caller| self.state.keys.find(caller, key, conversation))?;
+            let is_warned =
+                self.was_warned(Asker { client, conversation }, self.state.operation(theirs)?);
+            return (!is_warned).then(|| Decision::Warn(WarnReason::AnotherCaller, vec![theirs]));
+        };
         let id = self.id(original);
         let is_recent = self.state.operation(original).is_some_and(|earlier| {
             earlier.state.is_open() || self.now.since(earlier.last_news()) <= window

@@ -7,6 +7,7 @@ use globset::GlobSet;
 
 use super::keepalive::Pulse;
 use super::outage::Outage;
+use super::streams::Resumption;
 use super::{Effect, Engine};
 use crate::config::Settings;
 use crate::config::profile::Profile;
@@ -22,6 +23,8 @@ pub struct Link {
     /// Its client's, which still apply after that has left.
     pub settings: Settings,
     pub identity: Identity,
+    /// Those who had its client's HTTP session before, under other credentials.
+    pub earlier_callers: Vec<String>,
     /// Whether the server sees this machine's files.
     pub is_local: bool,
     /// Whether its clients come over HTTP, where one session's end says little about the next.
@@ -30,6 +33,8 @@ pub struct Link {
     /// For a server at a URL, whether the keeper has a connection to it, working or not.
     pub has_connection: bool,
     pub outage: Outage,
+    /// When a server at a URL last showed that it may have restarted.
+    pub last_break: Time,
     pub pulse: Pulse,
     pub plan: Plan,
     pub last_used: Time,
@@ -124,6 +129,8 @@ pub enum Upstream {
     Keepalive,
     /// Asks whether the server accepts this retry's credential.
     Proof(OpNumber),
+    /// The same for a stream that is to be resumed.
+    Resumption(Resumption),
     Arrangement,
 }
 
@@ -145,11 +152,13 @@ impl Link {
             read_only: settings.read_only.matcher(),
             settings,
             identity: Identity::default(),
+            earlier_callers: Vec::new(),
             is_local: true,
             serves_http: false,
             is_public: false,
             has_connection: false,
             outage: Outage::default(),
+            last_break: Time(0),
             pulse: Pulse::default(),
             plan: Plan::None,
             last_used: Time(0),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::Engine;
-use super::calls::Stage;
+use super::calls::{Gate, Stage};
 use super::links::{Phase, Plan, Queued, Upstream};
 use super::timers::Timer;
 use crate::config::Exhaustion;
@@ -16,6 +16,7 @@ use crate::wire::mcp;
 const STABLE: Duration = Duration::from_secs(30);
 /// How soon a server that has come back is asked whether it is still there.
 const SECOND_LOOK: Duration = Duration::from_secs(1);
+const FIRST_REST: Duration = Duration::from_millis(100);
 
 #[derive(Debug, Default)]
 pub struct Outage {
@@ -42,7 +43,7 @@ impl<M: Medium> Engine<M> {
         let now = self.now;
         let link = self.link(id);
         let (budget, outage) = (link.settings.reconnect, &mut link.outage);
-        link.phase = Phase::Down;
+        (link.phase, link.last_break) = (Phase::Down, now);
         if outage.up_since.take().is_some_and(|since| now.since(since) >= STABLE) {
             outage.attempt = 0;
         }
@@ -97,12 +98,29 @@ impl<M: Medium> Engine<M> {
         let Some((call, operation)) = self.calls.get(&op).zip(self.state.operation(op)) else {
             return;
         };
+        let is_subscription = operation.subject.method == mcp::LISTEN;
         let may_go_again = !operation.side_effects
             && !self.links[&call.link].settings.observes()
-            && (call.resends == 0 || operation.subject.method == mcp::LISTEN);
-        if call.stage != Stage::Unsent && !(may_go_again && self.requeue(op, reason)) {
-            self.cut_off(op, reason);
+            && (call.resends == 0 || is_subscription);
+        if call.stage == Stage::Unsent {
+            return;
         }
+        match may_go_again && self.requeue(op, reason) {
+            false => self.cut_off(op, reason),
+            true if is_subscription && self.is_remote() => self.rest(op),
+            true => {}
+        }
+    }
+
+    /// A subscription that keeps breaking waits twice as long each time.
+    fn rest(&mut self, op: OpNumber) {
+        let Some(call) = self.calls.get_mut(&op) else { return };
+        if self.now.since(call.rested) >= STABLE {
+            call.resends = 1;
+        }
+        let rest = FIRST_REST.saturating_mul(1 << call.resends.min(16)).min(STABLE);
+        (call.gate, call.rested) = (Gate::Resting, self.now + rest);
+        self.timers.set(Timer::Hold(op), call.rested);
     }
 
     /// For a server that is there, and of no use.

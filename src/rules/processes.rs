@@ -3,6 +3,7 @@
 //! Servers reuse handles, so a handle means a process only in the server process that issued it.
 
 use super::admission::{Concern, Obstacle};
+use super::calls::{Call, Stage};
 use super::timers::Timer;
 use super::{Engine, notices};
 use crate::config::profile::{Reading, Use};
@@ -69,7 +70,7 @@ impl<M: Medium> Engine<M> {
         };
         let Some(process) = self.process_named(link, op, &handle) else { return Ok(Concern::None) };
         let number = process.number;
-        if self.is_being_polled(number) {
+        if self.is_being_polled(number) || self.may_be_reissued(link, process) {
             return Err(Obstacle::Wait);
         }
         let is_reached = self.reaches(link, process);
@@ -102,6 +103,21 @@ impl<M: Medium> Engine<M> {
             fate => return Err(self.refuse_ended(op, number, &handle, fate)),
         }
         Ok(Concern::Process(number, to))
+    }
+
+    /// After a restart, another caller's start may have been given the same handle, which only its
+    /// answer will show.
+    fn may_be_reissued(&self, link: LinkId, process: &Process) -> bool {
+        let own = &self.links[&link];
+        let is_rival = |call: &Call| {
+            matches!((&call.concern, call.stage), (Concern::Start { .. }, Stage::Sent { .. }))
+                && self.links[&call.link].identity.caller != process.caller
+        };
+        self.is_remote()
+            && !own.settings.observes()
+            && process.gone.is_none()
+            && (process.link != link || own.last_break >= process.issued)
+            && self.calls.values().any(is_rival)
     }
 
     fn refuse_ended(

@@ -151,7 +151,15 @@ impl<M: Medium> Engine<M> {
         };
         let is_held = match call.gate {
             Gate::Open => false,
-            Gate::Introduction => self.answer_handshake(id, op).is_none(),
+            // If the handshake that it waited for has failed, it is the next.
+            Gate::Introduction => {
+                self.answer_handshake(id, op).is_none()
+                    && self.links[&id]
+                        .calls()
+                        .into_iter()
+                        .any(|op| self.has_method(op, mcp::INITIALIZE))
+            }
+            Gate::Resting => true,
             Gate::Unproven | Gate::Proving | Gate::Proven => self.awaits_proof(id, op, &request),
         };
         if is_held {
@@ -190,12 +198,18 @@ impl<M: Medium> Engine<M> {
         };
         let (id, gate, link) = (call.link, call.gate, &self.links[&call.link]);
         match link.phase {
+            _ if gate == Gate::Resting => {
+                _ = self.calls.entry(op).and_modify(|call| call.gate = Gate::Open)
+            }
             Phase::Listing if gate == Gate::Open => self.open_link(id),
             // A first start takes as long as it would without lanewatch.
             _ if !link.has_worked
                 && (link.phase == Phase::Starting || gate == Gate::Introduction) => {}
             Phase::Open if gate == Gate::Open => {
-                self.refuse(op, "an earlier call on the same file has not ended within `hold`");
+                self.refuse(
+                    op,
+                    "an earlier call on the same file or process has not ended within `hold`",
+                );
             }
             _ if link.outage.attempt == 0 || link.plan == Plan::Restart => {
                 self.refuse(op, "the server was not ready within `hold`");

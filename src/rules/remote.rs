@@ -9,12 +9,12 @@ use super::{Effect, Engine, Ticket, notices};
 use crate::journal::lane::Record;
 use crate::journal::{Event, LinkId, LinkState, Medium, OpNumber, Party};
 use crate::sys::clock::Time;
-use crate::wire::http::{MirroredArgument, Rejection};
+use crate::wire::http::{BAD_GATEWAY, MirroredArgument, Rejection, UNAVAILABLE};
 use crate::wire::json;
+use crate::wire::message::Message;
 
 /// How often a call that provably never ran is sent again.
 const MOST_RESENDS: u32 = 2;
-const BAD_GATEWAY: u16 = 502;
 
 #[derive(Debug)]
 pub enum Fate {
@@ -40,6 +40,7 @@ impl<M: Medium> Engine<M> {
         match *link.upstream.get(&upstream)? {
             Upstream::Call(op) => Some((self.ticket_of(op)?, true)),
             Upstream::Proof(op) => Some((self.ticket_of(op)?, false)),
+            Upstream::Resumption(resumption) => Some((resumption.ticket, false)),
             _ => Some((
                 link.queue.iter().rev().find_map(|queued| self.ticket_of(queued.request?))?,
                 false,
@@ -63,7 +64,8 @@ impl<M: Medium> Engine<M> {
         let Some(link) = self.links.get(&id).filter(|link| link.phase != Phase::Ending) else {
             return;
         };
-        let (recovers, has_worked) = (!link.settings.observes(), link.has_worked);
+        let (recovers, has_worked, has_session) =
+            (!link.settings.observes(), link.has_worked, link.has_handshake);
         let Some(purpose) = upstream.and_then(|upstream| link.upstream.get(&upstream)).copied()
         else {
             match fate {
@@ -77,7 +79,9 @@ impl<M: Medium> Engine<M> {
             (Fate::Accepted, Upstream::Call(op)) => self.accept_stream(op),
             (Fate::Status(rejection), Upstream::Call(op)) => self.give_status(op, rejection),
             (Fate::Accepted | Fate::Status(_), _) => {}
-            (Fate::SessionGone { rejection, is_current }, _) if recovers => {
+            (Fate::SessionGone { rejection, is_current }, _)
+                if recovers && (has_session || purpose != Upstream::Greeting) =>
+            {
                 let is_first = |op| self.calls.get(&op).is_some_and(|call| call.resends == 0);
                 match purpose {
                     Upstream::Call(op) if !is_first(op) => self.reject(op, &rejection),
@@ -128,6 +132,10 @@ impl<M: Medium> Engine<M> {
                 self.forget_own(id, purpose);
                 self.calls.entry(op).and_modify(|call| call.gate = Gate::Unproven);
             }
+            Upstream::Resumption(resumption) => {
+                self.forget_own(id, purpose);
+                self.turn_away(resumption.ticket, Rejection::with_status(UNAVAILABLE));
+            }
             _ => self.forget_own(id, purpose),
         }
     }
@@ -158,8 +166,9 @@ impl<M: Medium> Engine<M> {
 
     /// A server that loses each new session at once is as good as down.
     fn renew_session(&mut self, id: LinkId) {
+        let now = self.now;
         let link = self.link(id);
-        link.has_handshake = false;
+        (link.has_handshake, link.last_break) = (false, now);
         match link.phase {
             Phase::Down => {}
             Phase::Greeting => self.greet(id),
@@ -201,6 +210,9 @@ impl<M: Medium> Engine<M> {
         }
         match purpose {
             Upstream::Proof(op) => self.reject(op, rejection),
+            Upstream::Resumption(resumption) => {
+                self.turn_away(resumption.ticket, rejection.clone())
+            }
             // Only the client's next request can bring a better credential.
             Upstream::Greeting if is_unauthorized => {
                 self.link(id).phase = Phase::Down;
@@ -221,7 +233,9 @@ impl<M: Medium> Engine<M> {
     fn reject(&mut self, op: OpNumber, rejection: &Rejection) {
         let body = rejection.body.as_deref().unwrap_or_default();
         let said = json::find(body, &["error", "message"]).and_then(json::string);
-        let said = self.recording.quote(said.as_deref().unwrap_or(body).trim());
+        let link = self.calls.get(&op).map(|call| call.link).unwrap_or_default();
+        let said = self.recording.scrub_on(link, said.as_deref().unwrap_or(body).trim());
+        let said = self.recording.quote(said);
         let advice = if rejection.is_about_credential() {
             "; the user has to renew the credential"
         } else {
@@ -230,7 +244,14 @@ impl<M: Medium> Engine<M> {
         let colon = if said.is_empty() { "" } else { ": " };
         let reason =
             format!("the server refused it with HTTP {}{colon}{said}{advice}", rejection.status);
-        self.give_status(op, rejection.clone());
+        let mut onward = rejection.clone();
+        if let Ok(Message::Response(response)) = Message::parse(body)
+            && let Some((ours, waiter)) =
+                response.id.zip(self.calls.get(&op).and_then(|call| call.waiter.as_ref()))
+        {
+            onward.body = Some(json::splice(body, &mut [(ours, &waiter.id)]));
+        }
+        self.give_status(op, onward);
         let words = notices::rejection(&reason);
         self.end_unanswered(op, Event::Refused { op, reason }, &words);
         self.remove_call(op);

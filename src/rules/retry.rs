@@ -45,8 +45,8 @@ impl Decision {
 /// Who makes a call.
 #[derive(Clone, Copy)]
 pub struct Asker<'a> {
-    client: ClientId,
-    conversation: Option<&'a str>,
+    pub client: ClientId,
+    pub conversation: Option<&'a str>,
 }
 
 impl<'a> Asker<'a> {
@@ -254,7 +254,7 @@ impl<M: Medium> Engine<M> {
         held.then_some(WarnReason::AnotherClient)
     }
 
-    fn was_warned(&self, asker: Asker<'_>, earlier: &Operation) -> bool {
+    pub(super) fn was_warned(&self, asker: Asker<'_>, earlier: &Operation) -> bool {
         earlier.history().warnings.iter().any(|warning| {
             let warned =
                 Asker { client: warning.client, conversation: warning.conversation.as_deref() };

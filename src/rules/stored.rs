@@ -91,7 +91,8 @@ impl<M: Medium> Engine<M> {
     /// Says whether the request has been settled.
     pub(super) fn answer_in_outage(&mut self, id: LinkId, op: OpNumber, line: &str) -> bool {
         let link = &self.links[&id];
-        if link.is_open() || link.outage.attempt == 0 || link.outage.up_since.is_some() {
+        let is_down = !link.is_open() && link.outage.attempt > 0 && link.outage.up_since.is_none();
+        if !is_down || link.outage.needs_auth {
             return false;
         }
         let Ok(Message::Request(request)) = Message::parse(line) else { return false };

@@ -9,14 +9,25 @@ use super::{Effect, Engine, notices};
 use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber, Secret};
 use crate::state::OpState;
 use crate::sys::clock::Time;
+use crate::wire::http::{BAD_REQUEST, Rejection, UNAVAILABLE};
 use crate::wire::lines::Line;
 use crate::wire::mcp::Era;
 use crate::wire::message::{Message, Request};
 use crate::wire::{answer, http};
 
+const MOST_EARLIER_CALLERS: usize = 16;
+
 /// One HTTP request of a client's. Ids cannot stand for it: clients without a session share theirs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(pub u64);
+
+/// A client's wish to have an operation's answer on a new stream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resumption {
+    client: ClientId,
+    op: OpNumber,
+    pub ticket: Ticket,
+}
 
 /// Which of an HTTP client's streams a line belongs on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,15 +86,32 @@ impl<M: Medium> Engine<M> {
         open.into_iter().for_each(|op| self.give_up(op, how, None, &settings));
     }
 
-    /// Gives a request whose stream was cut its answer on a new one.
+    /// Gives a request whose stream was cut its answer on a new one. That is a receipt, so a server
+    /// at a URL has to accept the credential first.
     pub fn stream_resumed(&mut self, now: Time, id: ClientId, number: OpNumber, ticket: Ticket) {
         self.now = now;
-        if self.resume_stream(id, number, ticket).is_none() {
-            self.effects.push(Effect::Unanswered(ticket));
+        let resumption = Resumption { client: id, op: number, ticket };
+        let is_own = self.state.operation(number).is_some_and(|op| op.client == id);
+        match self.link_of(id).filter(|_| self.is_remote() && is_own) {
+            None => self.resume_stream(resumption),
+            Some(link) if self.links[&link].is_open() => {
+                _ = self.probe(link, Upstream::Resumption(resumption))
+            }
+            Some(_) => self.turn_away(ticket, Rejection::with_status(UNAVAILABLE)),
         }
     }
 
-    fn resume_stream(&mut self, id: ClientId, number: OpNumber, ticket: Ticket) -> Option<()> {
+    pub(super) fn resume_stream(&mut self, Resumption { client, op, ticket }: Resumption) {
+        if self.move_to_stream(client, op, ticket).is_none() {
+            self.turn_away(ticket, Rejection::with_status(BAD_REQUEST));
+        }
+    }
+
+    pub(super) fn turn_away(&mut self, ticket: Ticket, rejection: Rejection) {
+        self.effects.extend([Effect::Status { ticket, rejection }, Effect::Unanswered(ticket)]);
+    }
+
+    fn move_to_stream(&mut self, id: ClientId, number: OpNumber, ticket: Ticket) -> Option<()> {
         // The client can notice the cut before this side does.
         if let Some(old) = self
             .ticket_of(number)
@@ -186,6 +214,8 @@ impl<M: Medium> Engine<M> {
     pub fn continue_session(&mut self, old: ClientId, new: ClientId) -> Option<()> {
         let from = &self.links[&self.clients.get(&old)?.link];
         let (handshake, arrangements) = (from.handshake.clone()?, from.arrangements.clone());
+        let earlier = [&from.identity.caller].into_iter().chain(&from.earlier_callers);
+        let earlier_callers = earlier.take(MOST_EARLIER_CALLERS).cloned().collect();
         let Ok(Message::Request(request)) = Message::parse(&handshake) else { return None };
         self.identify(new, &request);
         let client = self.clients.get_mut(&new)?;
@@ -194,6 +224,7 @@ impl<M: Medium> Engine<M> {
         let link = self.link(id);
         (link.handshake, link.arrangements, link.has_worked) =
             (Some(handshake), arrangements, true);
+        link.earlier_callers = earlier_callers;
         Some(())
     }
 
@@ -204,8 +235,23 @@ impl<M: Medium> Engine<M> {
         self.state.credentials.get(&own).map_or(own, |(_, caller)| caller.clone())
     }
 
-    pub fn learn_credentials(&mut self, secrets: Vec<Secret>) {
-        self.recording.learn_passing(secrets);
+    pub fn learn_credentials(
+        &mut self,
+        secrets: Vec<Secret>,
+        in_use: impl FnOnce() -> Vec<Secret>,
+    ) {
+        self.recording.learn_passing(secrets, in_use);
+    }
+
+    /// For a client that the server has yet to accept.
+    pub fn hide_credentials(&mut self, client: ClientId, secrets: Vec<Secret>) {
+        if let Some(link) = self.link_of(client) {
+            self.recording.set_unaccepted(link, secrets);
+        }
+    }
+
+    pub fn link_of(&self, client: ClientId) -> Option<LinkId> {
+        Some(self.clients.get(&client)?.link)
     }
 
     /// The server has issued these tokens, in exchange for a refresh token or at a new login.

@@ -271,6 +271,7 @@ impl<M: Medium> Engine<M> {
         }
         self.stop_keepalives(id);
         self.links.remove(&id);
+        self.recording.set_unaccepted(id, Vec::new());
         [Timer::Restart, Timer::Abandon, Timer::Idle]
             .into_iter()
             .for_each(|timer| self.timers.clear(timer(id)));

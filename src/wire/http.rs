@@ -11,6 +11,10 @@ pub const SESSION: &str = "mcp-session-id";
 pub const VERSION: &str = "mcp-protocol-version";
 pub const PARAMETER_PREFIX: &str = "mcp-param-";
 pub const HEADER_MISMATCH: i32 = -32020;
+pub const BAD_REQUEST: u16 = 400;
+pub const FORBIDDEN: u16 = 403;
+pub const BAD_GATEWAY: u16 = 502;
+pub const UNAVAILABLE: u16 = 503;
 /// How deep in a schema `x-mcp-header` is looked for.
 const DEEPEST: usize = 16;
 

@@ -98,7 +98,7 @@ fn another_bearer_cannot_resume_a_stream(sandbox: &Sandbox, served: Served) {
     finish_unheard(sandbox);
 
     agent.token = BOB.into();
-    assert_eq!(agent.send("GET", &[("last-event-id", &last)], "").response().text(), "");
+    assert_eq!(agent.send("GET", &[("last-event-id", &last)], "").response().status, 400);
     assert_eq!(sandbox.calls("state"), ["lost"]);
 }
 
@@ -256,4 +256,75 @@ fn a_servers_own_message_reaches_the_agents_get_stream() {
     let note = json!({"jsonrpc": "2.0", "method": "notifications/message", "params": {"data": 1}});
     remote.push("1", &note);
     assert_eq!(stream.message(), note);
+}
+
+#[test]
+fn any_header_named_like_a_credential_makes_another_caller_and_stays_off_the_disk() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    let mut agent = served.connect(ALICE);
+    lose_an_answer(&sandbox, &mut agent);
+
+    let call = json!({"name": "write", "arguments": {"text": "once", "gate": "slow"}});
+    let retry = agent.begin(&[("private-token", BOB)], "tools/call", call);
+    assert_contains(&agent.answer(retry).tool_error(), "Another session sent the same call");
+    let echo = agent.begin_call(&[("private-token", BOB)], "write", BOB);
+    assert_eq!(agent.answer(echo).text(), BOB);
+    sandbox.assert_in_no_file(BOB);
+}
+
+#[test]
+fn a_refused_bearer_stays_off_the_disk_and_blanks_nobody_elses_words() {
+    const GUESS: &str = "some-ordinary-words";
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    remote.intercept(|_| Some(reply(401, &[], &format!("{GUESS} is no token"))));
+    assert_eq!(served.stranger(GUESS).handshake(&[]).status, 401);
+    sandbox.assert_in_no_file(GUESS);
+
+    remote.intercept(|_| None);
+    served.connect(ALICE).call("write", GUESS);
+    assert_contains(&sandbox.lane("client").pop().unwrap().to_string(), GUESS);
+}
+
+#[test]
+fn no_spelling_of_the_endpoints_path_leads_around_its_checks() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    for path in ["/./mcp", "/MCP", "//mcp/", "/x/../mcp", "/%6dcp"] {
+        let origin = [("origin", "https://other.invalid")];
+        assert_eq!(served.fetch(&format!("POST {path}"), &origin, "{}").status, 403, "{path}");
+    }
+    assert!(remote.requests().is_empty());
+}
+
+#[test]
+fn a_tools_own_error_about_a_session_is_its_answer() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    let mut agent = served.connect(ALICE);
+    remote.intercept(|request| {
+        let id = request.body.parse::<serde_json::Value>().ok()?["id"].take();
+        let error = json!({"code": -32000, "message": "Debug session not found"});
+        Some(reply(404, &[], &json!({"jsonrpc": "2.0", "id": id, "error": error}).to_string()))
+    });
+    assert_contains(&agent.begin_call(&[], "write", "once").response().text(), "Debug session");
+    assert_eq!((remote.received("tools/call").len(), remote.received("initialize").len()), (1, 1));
+}
+
+#[test]
+fn a_server_that_stops_reading_makes_serve_answer_503() {
+    let sandbox = Sandbox::new();
+    let remote = Remote::start(&sandbox);
+    let served = sandbox.serve(Some(&remote), &[]);
+    let agent = served.connect(ALICE);
+    let (_hold, held) = std::sync::mpsc::channel::<()>();
+    remote.intercept(move |_| held.recv().ok().map(|()| String::new()));
+    let note = json!({"jsonrpc": "2.0", "method": "note", "params": {"text": "x".repeat(5 << 20)}});
+    let statuses = [(); 3].map(|()| agent.send("POST", &[], &note.to_string()).response().status);
+    assert_eq!(statuses, [202, 202, 503]);
 }

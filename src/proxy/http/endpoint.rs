@@ -20,6 +20,8 @@ use crate::wire::{answer, json};
 
 const OLDER_VERSIONS: [&str; 4] = ["2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25"];
 const INVALID_PARAMS: i32 = -32602;
+/// In one request's headers and query.
+const MOST_SECRETS: usize = 16;
 
 pub struct Exchange {
     pub ticket: Ticket,
@@ -58,10 +60,9 @@ impl Credential {
             "authorization" => bearer.is_empty(),
             // Load balancers change cookies at will, so they count only where nothing else does.
             "cookie" => !headers.contains_key("authorization"),
-            _ => {
-                name.starts_with("x-") && is_secret_name(name) && !name.contains("idempotency")
-                    || name.contains("api")
-            }
+            // These describe the one message.
+            _ if name.starts_with("mcp-") || name.contains("idempotency") => false,
+            _ => is_secret_name(name) || name.contains("auth") || name.contains("jwt"),
         };
         let named = headers.iter().filter(|(name, _)| is_credential(name.as_str()));
         let named = named.map(|(name, value)| {
@@ -76,10 +77,10 @@ impl Credential {
     pub fn secrets(&self) -> Vec<Secret> {
         let others = self.others.iter().flat_map(|(name, value)| match name.as_str() {
             "?" => secrets_in_command(&[format!("?{value}")]).1,
-            _ if is_secret_name(name) => secrets_in_header(name, value),
-            _ => Vec::new(),
+            _ => secrets_in_header(name, value),
         });
-        others.chain(secrets_in_header("Authorization", &self.bearer)).collect()
+        let bearer = secrets_in_header("Authorization", &self.bearer);
+        bearer.into_iter().chain(others).take(MOST_SECRETS).collect()
     }
 }
 

@@ -13,6 +13,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Request, StatusCode};
 use hyper_util::rt::{TokioIo, TokioTimer};
+use percent_encoding::percent_decode_str;
 use tokio::net::TcpListener;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{sleep, timeout};
@@ -88,12 +89,24 @@ pub async fn serve(
     }
 }
 
+/// A path as the most lenient server reads it, so that no spelling leads around the endpoint.
+fn segments(path: &str) -> Vec<String> {
+    let mut kept = Vec::new();
+    for segment in percent_decode_str(path).decode_utf8_lossy().split(['/', '\\']) {
+        match segment {
+            "" | "." => {}
+            ".." => _ = kept.pop(),
+            _ => kept.push(segment.to_lowercase()),
+        }
+    }
+    kept
+}
+
 impl Front {
     async fn route(&self, request: Request<Incoming>) -> Result<Reply, Refusal> {
         self.serving.check_host(request.headers())?;
         let own_path = self.upstream.as_ref().map_or("/mcp", |upstream| upstream.url.path());
-        let is_endpoint =
-            request.uri().path().trim_end_matches('/') == own_path.trim_end_matches('/');
+        let is_endpoint = segments(request.uri().path()) == segments(own_path);
         if is_endpoint {
             self.serving.check_origin(request.headers())?;
             self.serving.check_token(request.headers())?;

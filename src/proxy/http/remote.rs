@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::session::{BRIEFLY, Session};
 use super::{Envelope, Upstream};
 use crate::journal::{LinkId, Medium};
-use crate::proxy::outbox::Valve;
+use crate::proxy::outbox::{Backlog, Valve};
 use crate::proxy::{Inbox, Input};
 use crate::rules::{Engine, Fate, Ticket};
 use crate::sys::process::Exit;
@@ -20,6 +20,9 @@ use crate::wire::http::{self, SESSION};
 use crate::wire::mcp::{self, Era};
 use crate::wire::message::{Message, decode};
 use crate::wire::sse::Payload;
+
+/// About what a waiting message costs beside its text.
+const TASK_SIZE: usize = 4 << 10;
 
 /// What a link's tasks report, about the request with this upstream id.
 pub enum News {
@@ -30,6 +33,8 @@ pub enum News {
 pub struct Remote {
     session: Arc<Session>,
     tasks: JoinSet<()>,
+    /// The notifications that the server has yet to take.
+    backlog: Arc<Backlog>,
     /// The open requests, each with its era.
     requests: BTreeMap<u64, (AbortHandle, Era)>,
     listening: Option<AbortHandle>,
@@ -41,13 +46,19 @@ impl Remote {
         upstream: Upstream,
         envelope: Envelope,
         limit: usize,
-        to_client: Valve,
+        (backlog, to_client): (Arc<Backlog>, Valve),
         inbox: Inbox,
     ) -> Remote {
         let (envelope, order) = (Mutex::new(envelope), Default::default());
         let session =
             Arc::new(Session { link, upstream, inbox, limit, to_client, envelope, order });
-        Remote { session, tasks: JoinSet::new(), requests: BTreeMap::new(), listening: None }
+        Remote {
+            session,
+            tasks: JoinSet::new(),
+            backlog,
+            requests: BTreeMap::new(),
+            listening: None,
+        }
     }
 
     pub fn renew_token(&self, token: &str) {
@@ -116,7 +127,11 @@ impl Remote {
                 let begins = note.is_some_and(|note| note.method == mcp::INITIALIZED);
                 let (envelope, listener) =
                     (session.address(None, false, false, version), session.clone());
-                self.tasks.spawn(async move { session.notify(envelope, line.into()).await });
+                let charge = self.backlog.charge(line.len() + TASK_SIZE);
+                self.tasks.spawn(async move {
+                    session.notify(envelope, line.into()).await;
+                    drop(charge);
+                });
                 if begins {
                     self.listening
                         .replace(self.tasks.spawn(listener.listen()))

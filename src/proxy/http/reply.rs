@@ -154,7 +154,14 @@ impl Receiver {
         };
         let mut reply = match (first, status) {
             (Some(Piece::Refused(refusal)), _) => return self.finish(refuse(refusal)),
-            (Some(Piece::Nothing(status)), _) => return self.finish(whole(status, Bytes::new())),
+            (Some(Piece::Nothing(_)), Some(rejection)) => {
+                let why = "lanewatch: the request that this refers to cannot be continued";
+                return self
+                    .finish(rejected(rejection, answer::error("null", answer::PROXY_ERROR, why)));
+            }
+            (Some(Piece::Nothing(status)), None) => {
+                return self.finish(whole(status, Bytes::new()));
+            }
             (Some(Piece::Answer(line)), Some(rejection)) => {
                 return self.finish(rejected(rejection, line));
             }

@@ -29,6 +29,7 @@ const RESUME_DELAY: Duration = Duration::from_millis(500);
 const MOST_FAILED_RESUMES: usize = 3;
 const LONGEST_REOPEN_DELAY: Duration = Duration::from_secs(30);
 const LONGEST_REJECTION: usize = 64 << 10;
+const NO_SESSION: [&str; 3] = ["no valid session", "mcp session", "mcp-session-id"];
 
 pub struct Session {
     pub link: LinkId,
@@ -153,8 +154,16 @@ impl Session {
 
         let error = json::find(&text, &["error"]).unwrap_or(&text);
         let is_about_request = matches!(json::find(error, &["code"]), Some("-32601" | "-32602"));
-        let is_about_session = status == StatusCode::NOT_FOUND
-            || status == StatusCode::BAD_REQUEST && error.to_lowercase().contains("session");
+        let (body, said) = (body.flatten(), error.to_lowercase());
+        let is_answer = answers(&body, id);
+        let is_about_session = match status {
+            // A tool that ran can fail in words about a session of its own.
+            StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST if is_answer => {
+                NO_SESSION.iter().any(|words| said.contains(words))
+            }
+            StatusCode::BAD_REQUEST => said.contains("session"),
+            status => status == StatusCode::NOT_FOUND,
+        };
         if session.is_some() && is_about_session && !is_about_request {
             let is_current = self.envelope().headers.get(SESSION) == session.as_ref();
             return Some(Fate::SessionGone {
@@ -163,8 +172,7 @@ impl Session {
             });
         }
         let never_ran = rejection.is_about_credential() || status == StatusCode::TOO_MANY_REQUESTS;
-        let body = body.flatten();
-        if answers(&body, id) && !never_ran {
+        if is_answer && !never_ran {
             self.report(Some(id), News::Fate(Fate::Status(rejection))).await;
             self.report(Some(id), News::Message(body)).await;
             return None;

@@ -154,7 +154,7 @@ impl Keeper {
             upstream,
             envelope,
             launch.settings.max_message,
-            to_client,
+            (link.own_backlog.clone(), to_client),
             self.inbox.clone(),
         ));
         Ok(None)

@@ -8,7 +8,7 @@ use hyper::StatusCode;
 
 use super::Keeper;
 use crate::control::Launch;
-use crate::journal::{ClientId, secrets_in_header};
+use crate::journal::{ClientId, Secret, secrets_in_header};
 use crate::proxy::http::{
     Credential, Envelope, Exchange, Issued, Piece, Serving, Stream, Upstream, Wish,
 };
@@ -71,6 +71,11 @@ impl Sessions {
         }
     }
 
+    fn secrets_in_use(&self) -> Vec<Secret> {
+        let accepted = self.clients.values().filter(|guest| guest.is_accepted);
+        accepted.flat_map(|guest| guest.credential.secrets()).collect()
+    }
+
     fn forget(&mut self, client: ClientId) {
         let Some(guest) = self.clients.remove(&client) else { return };
         self.by_name
@@ -86,10 +91,8 @@ impl Sessions {
 impl Keeper {
     pub fn serve(&mut self, serving: &Serving, upstream: Option<Upstream>) {
         self.define(Time::now(), &serving.launch, Some(serving.address.to_string()));
-        self.engine.learn_credentials(secrets_in_header(
-            "Authorization",
-            serving.token.as_deref().unwrap_or_default(),
-        ));
+        let token = serving.token.as_deref().unwrap_or_default();
+        self.engine.learn_credentials(secrets_in_header("Authorization", token), Vec::new);
         self.sessions = Some(Sessions {
             launch: Arc::new(serving.launch.clone()),
             is_public: serving.public_url.is_some(),
@@ -110,6 +113,14 @@ impl Keeper {
             return None;
         };
         let Exchange { ticket, wish, envelope, stream, .. } = exchange;
+        let link = self.engine.link_of(client)?;
+        let is_behind =
+            self.engine.is_backlogged(link) || self.links.get(&link)?.own_backlog.is_full();
+        if is_behind && matches!(wish, Wish::Post { .. }) {
+            let why = "too much is waiting for the server already; try again shortly";
+            stream.send(Piece::Refused((StatusCode::SERVICE_UNAVAILABLE, why)));
+            return None;
+        }
         let sessions = self.sessions.as_mut()?;
         let guest = sessions.clients.get_mut(&client)?;
         guest.last_seen = now;
@@ -156,10 +167,12 @@ impl Keeper {
         };
         let known = sessions.by_name.get(&name).cloned().unwrap_or_default();
         let own = known.iter().copied().find(|client| sessions.clients[client].caller == caller);
-        if let Some(guest) = own.and_then(|client| sessions.clients.get_mut(&client)) {
+        if let Some((client, guest)) =
+            own.and_then(|client| Some((client, sessions.clients.get_mut(&client)?)))
+        {
             if guest.credential != *credential {
-                self.engine.learn_credentials(credential.secrets());
                 guest.credential = credential.clone();
+                self.keep_off_disk(client);
             }
             return own;
         }
@@ -167,7 +180,6 @@ impl Keeper {
             return None;
         }
 
-        self.engine.learn_credentials(credential.secrets());
         // Without a credential, only their names tell clients apart.
         let is_anonymous = *credential == Credential::default();
         let whose = if is_anonymous {
@@ -209,8 +221,22 @@ impl Keeper {
             waiting: Vec::new(),
         };
         sessions.clients.insert(client, guest);
+        self.keep_off_disk(client);
         evicted.into_iter().for_each(|old| self.end_session(now, old));
         Some(client)
+    }
+
+    /// A server at a URL does the checking, and a credential counts for little until it has.
+    fn keep_off_disk(&mut self, client: ClientId) -> Option<()> {
+        let sessions = self.sessions.as_ref()?;
+        let guest = sessions.clients.get(&client)?;
+        match guest.is_accepted || sessions.upstream.is_none() {
+            true => self
+                .engine
+                .learn_credentials(guest.credential.secrets(), || sessions.secrets_in_use()),
+            false => self.engine.hide_credentials(client, guest.credential.secrets()),
+        }
+        Some(())
     }
 
     fn end_session(&mut self, now: Time, client: ClientId) {
@@ -226,6 +252,7 @@ impl Keeper {
         let tokens: Vec<_> = [&access].into_iter().chain(&refresh).map(String::as_str).collect();
         self.engine.learn_credentials(
             tokens.iter().flat_map(|token| secrets_in_header("token", token)).collect(),
+            || self.sessions.iter().flat_map(Sessions::secrets_in_use).collect(),
         );
         for link in self.engine.tokens_issued(now, exchanged.as_deref(), &tokens) {
             self.links
@@ -304,10 +331,14 @@ impl Keeper {
             return true;
         };
         let guest = sessions.clients.get_mut(&client).filter(|guest| !guest.is_accepted);
+        let is_new = guest.is_some();
         let is_accepted = guest.is_none_or(|guest| {
             guest.is_accepted = json::find(&line, &["result"]).is_some();
             guest.is_accepted
         });
+        if is_new && is_accepted {
+            self.keep_off_disk(client);
+        }
         let fails_to_open = open.opens && !is_accepted;
         if fails_to_open {
             open.stream.send(Piece::Session(String::new()));

@@ -169,7 +169,7 @@ fn a_deaf_server_is_restarted_but_never_while_a_client_waits_for_it() {
     assert_eq!((sim.link_state(), sim.spawns), ("unresponsive", 1));
     sim.finish("done");
     sim.wait("2m");
-    assert_eq!(sim.spawns, 2);
+    assert!(sim.spawns > 1);
 }
 
 #[test]

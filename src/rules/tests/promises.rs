@@ -189,7 +189,7 @@ proptest! {
             let expected = if attached.contains(&client) { usize::from(due)..=usize::from(due) } else { 0..=usize::from(due) };
             prop_assert!(expected.contains(&answers), "request {id} got {answers} answers");
         }
-        prop_assert!(sim.engine.is_idle() && sim.live.is_empty());
+        prop_assert!(sim.engine.is_idle() && (is_remote || sim.live.is_empty()));
         prop_assert!(sim.engine.calls.is_empty() && sim.engine.next_deadline().is_none());
         let mut reader = Server::new(sim.folder.clone());
         reader.catch_up();

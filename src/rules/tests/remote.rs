@@ -164,3 +164,87 @@ fn behind_a_public_url_a_repeated_start_is_a_retry_until_its_handle_is_used() {
     sim.exec(agent);
     assert_eq!(sim.starts(), 2);
 }
+
+#[test]
+fn neither_a_retry_nor_a_resumed_stream_gets_a_receipt_past_a_refusal_of_its_credential() {
+    let mut sim = Sim::at_url();
+    let agent = sim.connect(&["BEARER=ann"]);
+    sim.cut_write(agent);
+    sim.finish("first result");
+
+    sim.fate = unauthorized;
+    sim.engine.stream_resumed(sim.now, agent, sim.op(0), Ticket(2));
+    sim.settle();
+    assert!(sim.is_silent(agent));
+
+    sim.fate = |_| None;
+    sim.ignores = vec!["ping"];
+    sim.post_write(agent, 3);
+    let proof = sim.last_received()["id"].clone();
+    sim.say(json!({"id": proof, "error": {"code": -32001, "message": "token expired"}}));
+    sim.assert_told(agent, "token expired");
+    assert_eq!((sim.states(), sim.runs()), (vec!["lost", "refused"], 1));
+}
+
+#[test]
+fn a_key_is_warned_of_when_its_session_goes_on_under_an_unknown_token() {
+    let mut sim = Sim::at_url();
+    let call = json!({"name": "write", "idempotencyKey": "k"});
+    let before = sim.connect(&["BEARER=old"]);
+    sim.request(before, "tools/call", call.clone());
+    sim.finish("first result");
+
+    let after = sim.attach(&["BEARER=new"]);
+    sim.engine.continue_session(before, after);
+    sim.request(after, "tools/call", call.clone());
+    assert!(!sim.next_text(after).contains("first result"));
+    assert_eq!(sim.runs(), 1);
+    sim.request(after, "tools/call", call);
+    assert_eq!(sim.runs(), 2);
+}
+
+#[test]
+fn after_a_restart_input_waits_to_see_whether_its_handle_goes_to_another_caller() {
+    let mut sim = Sim::at_url().into_devspace();
+    let (ann, bob) = (sim.connect(&["BEARER=ann"]), sim.connect(&["BEARER=bob"]));
+    sim.exec(ann);
+    sim.print("one", "Process running with session ID 1.");
+    sim.next(ann);
+
+    sim.exec(bob);
+    sim.call_with(ann, "write_stdin", json!({"workspaceId": "w", "sessionId": 1, "chars": "y"}));
+    sim.meet_fate(session_gone());
+    assert_eq!(sim.running.len(), 1);
+    sim.print("two", "Process running with session ID 1.");
+    sim.assert_told(ann, "issued its handle again");
+    assert!(sim.running.is_empty());
+}
+
+#[test]
+fn a_handshake_that_waited_for_a_failed_one_is_sent_itself() {
+    let mut sim = Sim::new();
+    sim.ignores = vec!["initialize"];
+    let [first, second] = [(); 2].map(|()| sim.attach(&["BEARER=ann"]));
+    sim.initialize(first);
+    sim.initialize(second);
+    let id = sim.last_received()["id"].clone();
+    sim.ignores.clear();
+    sim.say(json!({"id": id, "error": {"code": -32603, "message": "not yet"}}));
+    sim.assert_told(first, "not yet");
+    assert_eq!(sim.next(second)["result"]["serverInfo"]["name"], "model-server");
+}
+
+#[test]
+fn a_subscription_that_keeps_breaking_backs_off() {
+    let mut sim = Sim::at_url();
+    let agent = sim.connect(&[]);
+    sim.fate = |message| {
+        (message["method"] == "subscriptions/listen").then(|| Fate::Broken("HTTP 502".into()))
+    };
+    sim.request(agent, "subscriptions/listen", json!({}));
+    sim.wait("10m");
+    assert!(sim.count("ping") < 60, "{} probes", sim.count("ping"));
+    sim.fate = |_| None;
+    sim.wait("30s");
+    assert_eq!(sim.count("subscriptions/listen"), 1);
+}

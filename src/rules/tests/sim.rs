@@ -323,11 +323,14 @@ impl Sim {
     }
 
     pub fn settle(&mut self) {
-        while let effects = self.engine.flush()
-            && !effects.is_empty()
-        {
+        for _ in 0..10_000 {
+            let effects = self.engine.flush();
+            if effects.is_empty() {
+                return;
+            }
             effects.into_iter().for_each(|effect| self.perform(effect));
         }
+        panic!("the rules go round in a circle");
     }
 
     fn perform(&mut self, effect: Effect) {
