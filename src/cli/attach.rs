@@ -66,6 +66,7 @@ pub fn pipe(mut server: Server, id: OpId, read_only: bool) -> Result<()> {
             Some(Ok(line)) => {
                 let order = Order::Input(id.number, line.context("cannot read stdin")?);
                 awaited = control::order(&server.folder, order)
+                    .inspect_err(|_| _ = has_printed.then(|| writeln!(out)))
                     .with_context(|| action::cannot(Action::Input, id))?;
                 last_news = Instant::now();
             }

@@ -151,6 +151,7 @@ impl<M: Medium> Engine<M> {
         link.outage.up_since.get_or_insert(now);
         let is_attended = !link.clients.is_empty() || link.serves_http && !link.has_connection;
         self.await_keepalive(id);
+        self.wake_others();
         let state = if is_attended { LinkState::Connected } else { LinkState::Lingering };
         if self
             .state

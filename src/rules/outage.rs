@@ -146,6 +146,17 @@ impl<M: Medium> Engine<M> {
         self.timers.set(Timer::Keepalive(id), now + wait);
     }
 
+    /// A URL that answers one link is worth a try for those that are waiting to.
+    pub(super) fn wake_others(&mut self) {
+        let is_remote = self.is_remote();
+        for (&id, link) in &mut self.links {
+            if is_remote && link.phase == Phase::Down && link.outage.due.is_some() {
+                link.outage.is_demanded = true;
+                self.timers.set(Timer::Restart(id), self.now);
+            }
+        }
+    }
+
     /// Tries now, with a fresh budget.
     pub(super) fn reconnect(&mut self, id: LinkId) {
         let now = self.now;

@@ -80,7 +80,7 @@ impl<M: Medium> Engine<M> {
             (Fate::Status(rejection), Upstream::Call(op)) => self.give_status(op, rejection),
             (Fate::Accepted | Fate::Status(_), _) => {}
             (Fate::SessionGone { rejection, is_current }, _)
-                if recovers && (has_session || purpose != Upstream::Greeting) =>
+                if recovers && has_worked && (has_session || purpose != Upstream::Greeting) =>
             {
                 let is_first = |op| self.calls.get(&op).is_some_and(|call| call.resends == 0);
                 match purpose {

@@ -71,7 +71,7 @@ impl Session {
         kept.headers.extend(id.clone().map(|id| (HeaderName::from_static(SESSION), id)));
 
         let mut envelope = client.filter(|_| is_its_message).unwrap_or(&kept).clone();
-        envelope.headers.extend(id.map(|id| (HeaderName::from_static(SESSION), id)));
+        id.and_then(|id| envelope.headers.insert(SESSION, id));
         envelope.headers.insert(CONTENT_TYPE, HeaderValue::from_static(JSON));
         envelope
             .headers

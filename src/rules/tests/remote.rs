@@ -248,3 +248,15 @@ fn a_subscription_that_keeps_breaking_backs_off() {
     sim.wait("30s");
     assert_eq!(sim.count("subscriptions/listen"), 1);
 }
+
+#[test]
+fn once_a_url_answers_one_session_the_others_come_back_too() {
+    let mut sim = Sim::at_url();
+    let (busy, _idle) = (sim.connect(&["BEARER=ann"]), sim.connect(&["BEARER=bob"]));
+    sim.fate = |_| Some(Fate::Unreached("connection refused".into()));
+    sim.wait("5m");
+    sim.fate = |_| None;
+    sim.complete(busy, "write", "a");
+    sim.wait("2s");
+    assert_eq!(sim.link_state(), "connected");
+}

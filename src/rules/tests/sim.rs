@@ -323,14 +323,14 @@ impl Sim {
     }
 
     pub fn settle(&mut self) {
-        for _ in 0..10_000 {
+        for _ in 0..1_000 {
             let effects = self.engine.flush();
             if effects.is_empty() {
                 return;
             }
             effects.into_iter().for_each(|effect| self.perform(effect));
         }
-        panic!("the rules go round in a circle");
+        panic!("the rules go round in a circle: {:?}", self.engine.flush());
     }
 
     fn perform(&mut self, effect: Effect) {

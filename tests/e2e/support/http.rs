@@ -45,7 +45,11 @@ impl Head {
     }
 
     pub fn header(&self, name: &str) -> Option<&str> {
-        self.headers.iter().find(|(other, _)| other == name).map(|(_, value)| value.as_str())
+        let mut given = self.headers.iter().filter(|(other, _)| other == name);
+        let first = given.next().map(|(_, value)| value.as_str());
+        // Node joins the two, and then knows no such session.
+        assert!(given.next().is_none(), "{name} is there twice");
+        first
     }
 
     pub(super) fn length(&self) -> u64 {

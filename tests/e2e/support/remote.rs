@@ -134,6 +134,7 @@ impl Shared {
         let Some(head) = Head::read(&mut input) else { return Ok(()) };
         let request = Request { body: io::read_to_string(input.take(head.length()))?, head };
         let (message, mut state) = (request.message(), self.state());
+        assert!(request.session() <= Some(state.sessions), "no such session was opened");
         state.requests.push(request.clone());
         if let Some(response) = state.rule.as_ref().and_then(|rule| rule(&request)) {
             return socket.write_all(response.as_bytes());
