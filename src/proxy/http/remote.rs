@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use bytes::Bytes;
-use hyper::Method;
 use hyper::header::{AUTHORIZATION, HeaderName, HeaderValue};
+use hyper::{HeaderMap, Method};
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::timeout;
 
@@ -97,12 +97,15 @@ impl Remote {
                     let mirrors = http::standard_mirrors(&request)
                         .into_iter()
                         .chain(http::argument_mirrors(&request, arguments));
-                    envelope.headers.extend(mirrors.filter_map(|(name, value)| {
-                        Some((
-                            HeaderName::try_from(name).ok()?,
-                            HeaderValue::try_from(http::encode(&value?)).ok()?,
-                        ))
-                    }));
+                    // As a map, they replace the headers of the same names.
+                    envelope.headers.extend(HeaderMap::from_iter(mirrors.filter_map(
+                        |(name, value)| {
+                            Some((
+                                HeaderName::try_from(name).ok()?,
+                                HeaderValue::try_from(http::encode(&value?)).ok()?,
+                            ))
+                        },
+                    )));
                 }
                 let task = self
                     .tasks
