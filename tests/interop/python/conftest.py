@@ -1,11 +1,13 @@
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pytest
 
-pytest.register_assert_rewrite("sandbox")
+pytest.register_assert_rewrite("codex", "sandbox")
 
+from codex import Codex  # noqa: E402
+from model import stand_in  # noqa: E402
 from sandbox import Sandbox, eventually  # noqa: E402
 
 
@@ -21,3 +23,11 @@ async def sandbox() -> AsyncIterator[Sandbox]:
             await eventually(sandbox.processes, [])
         finally:
             sandbox.lanewatch("stop", "--all", "--wait", "--yes")
+
+
+@pytest.fixture
+def codex(sandbox: Sandbox) -> Iterator[Codex]:
+    with stand_in() as model:
+        codex = Codex(sandbox, model)
+        codex.configure(sandbox.direct("witness"))
+        yield codex

@@ -73,6 +73,14 @@ class Sandbox:
     def states(self, tool: str) -> list[str]:
         return [operation["state"] for operation in self.operations(tool)]
 
+    def lanes(self) -> list[Path]:
+        return list(self.home.glob(".lanewatch/servers/*/lane.jsonl"))
+
+    def recorded(self, sender: str) -> list[dict[str, Any]]:
+        lines = (line for lane in self.lanes() for line in lane.read_bytes().splitlines())
+        records = (record for record in map(json.loads, lines) if record["from"] == sender)
+        return [record["message"] for record in records if "message" in record]
+
     def witnessed(self) -> list[str]:
         log = self.home / "witness.log"
         return log.read_text().splitlines() if log.exists() else []

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 import anyio
 import uvicorn
+from mcp import MCPError
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.mcpserver import Context, Elicit, ListRoots, MCPServer, Resolve, Sample
 from mcp_types import CreateMessageResult, ListRootsResult, SamplingMessage, TextContent
@@ -96,6 +97,19 @@ async def count(to: int, ctx: Context) -> str:
 async def touch_motto(ctx: Context) -> str:
     await ctx.notify_resource_updated(MOTTO)
     return f"touched under {ctx.protocol_version}"
+
+
+@server.tool()
+def save(value: str) -> str:
+    log(f"saved {value}")
+    return f"saved {value}"
+
+
+@server.tool()
+def fail(code: int, message: str) -> str:
+    """Runs, and then answers with a JSON-RPC error instead of a result."""
+    log("failed")
+    raise MCPError(code, message)
 
 
 @server.resource(MOTTO)
