@@ -15,7 +15,13 @@ import uvicorn
 from mcp import MCPError
 from mcp.server.context import CallNext, HandlerResult, ServerRequestContext
 from mcp.server.mcpserver import Context, Elicit, ListRoots, MCPServer, Resolve, Sample
-from mcp_types import CreateMessageResult, ListRootsResult, SamplingMessage, TextContent
+from mcp_types import (
+    CallToolResult,
+    CreateMessageResult,
+    ListRootsResult,
+    SamplingMessage,
+    TextContent,
+)
 from pydantic import BaseModel
 
 FOLDER = Path(sys.argv[1])
@@ -56,6 +62,15 @@ async def deploy() -> Deployment:
         raise
     log("finished")
     return Deployment(run=run)
+
+
+@server.tool()
+async def deploy_without_schema(structured: bool) -> CallToolResult:
+    deployment = await deploy()
+    return CallToolResult(
+        content=[TextContent(text=deployment.model_dump_json())],
+        structured_content=deployment.model_dump() if structured else None,
+    )
 
 
 class Person(BaseModel):
