@@ -23,6 +23,8 @@ mod proxy;
 
 mod report;
 
+mod setup;
+
 mod inspector;
 
 mod demo;

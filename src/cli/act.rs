@@ -7,12 +7,12 @@ use std::{fs, thread};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
-use super::Usage;
 use super::args::{ProcessTarget, Target};
+use super::{Usage, bindings};
 use crate::control;
 use crate::journal::{Action, OpId};
 use crate::report::mask::Secrets;
-use crate::report::{action, link, story};
+use crate::report::{action, binding, link, story};
 use crate::rules::Order;
 use crate::state::{OpState, Server, Survey};
 use crate::sys::clock::Time;
@@ -21,7 +21,7 @@ use crate::text;
 use crate::wire::json;
 use crate::wire::mcp::{self, Outcome};
 
-const POLL: Duration = Duration::from_millis(10);
+pub const POLL: Duration = Duration::from_millis(10);
 /// Longer than the end of input, TERM and KILL take together.
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
@@ -41,7 +41,11 @@ pub fn interrupt(home: &Home, ProcessTarget { process: op, yes }: ProcessTarget)
     confirm_and_order(home, &Target { op, yes }, Action::Interrupt, Order::Interrupt(op.number))
 }
 
-pub fn dismiss(home: &Home, op: OpId) -> Result<()> {
+/// The end of a thread's id can look like an operation's.
+pub fn dismiss(home: &Home, typed: &str) -> Result<()> {
+    let Some(op) = typed.parse().ok().filter(|op| Server::of(home, *op).is_ok()) else {
+        return bindings::act(&Survey::load(home.clone(), None)?, Action::Dismiss, typed, true);
+    };
     confirm_and_order(
         home,
         &Target { op, yes: true },
@@ -74,9 +78,13 @@ pub fn dismiss_all(survey: &Survey) -> Result<()> {
             control::order(&server.folder, Order::Dismiss(ops))?;
         }
     }
+    for (place, found) in binding::needing_person(survey, Time::now()) {
+        total += 1;
+        control::order(&survey.servers[place].folder, binding::order(Action::Dismiss, found))?;
+    }
     match total {
         0 => say("Nothing needs you."),
-        _ => say(&action::outcome(Action::Dismiss, &text::count(total, "operation"))),
+        _ => say(&action::outcome(Action::Dismiss, &text::count(total, "item"))),
     }
 }
 
@@ -201,7 +209,7 @@ pub fn stop(survey: &Survey, name: Option<&str>, wait: bool, yes: bool) -> Resul
 }
 
 /// Asks a person at a terminal. A script has said what it wants by running the command.
-fn confirm(question: &action::Question, yes: bool) -> Result<()> {
+pub fn confirm(question: &action::Question, yes: bool) -> Result<()> {
     if yes || !io::stdin().is_terminal() {
         return Ok(());
     }
@@ -214,6 +222,6 @@ fn confirm(question: &action::Question, yes: bool) -> Result<()> {
     Ok(())
 }
 
-fn say(line: &str) -> Result<()> {
+pub fn say(line: &str) -> Result<()> {
     Ok(writeln!(io::stdout(), "{}", text::printable(line))?)
 }

@@ -45,8 +45,11 @@ pub enum Command {
     Demo,
 
     /// Stand in front of a server; this goes into the agent's config
-    #[command(after_help = "\
+    #[command(
+        override_usage = "lanewatch run [OPTIONS] (-- <CMD>... | --url <URL>)",
+        after_help = "\
 Examples:
+  lanewatch run -- codex app-server
   lanewatch run -- npx -y @modelcontextprotocol/server-filesystem .
   lanewatch run --name db --set client_timeout=60s --set read_only=get_*,list_* -- ./db-server
   lanewatch run --url https://mcp.example.com/mcp --header-env Authorization=EXAMPLE_AUTH
@@ -63,10 +66,13 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   watch           paths whose change restarts the server                    none
   operation_ids   ask or require a key on side-effecting calls              off
   hand_back       auto, or manual to tell of an orphan only when asked      auto
+  threads.resume  auto, or manual to resume a Codex thread only when asked  auto
+  carriers.pin    true to pin every carrier to the session that proves it   false
   read_only       globs of tools that only read                             none
   ignore_env      globs of variables that do not make another caller        TERM*, *_PID, ...
   sync            interval, or always to fdatasync before forwarding        interval
-  max_message     a larger message fails that call alone                    64MiB")]
+  max_message     a larger message fails that call alone                    64MiB"
+    )]
     Run {
         #[command(flatten)]
         server: ServerArgs,
@@ -76,7 +82,9 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
     },
 
     /// Stand in front of a server for agents that connect over HTTP
-    #[command(after_help = "\
+    #[command(
+        override_usage = "lanewatch serve [OPTIONS] --listen <ADDR> (-- <CMD>... | --url <URL>)",
+        after_help = "\
 With a command it answers at /mcp. With --url it mirrors the server's own paths, so that its OAuth
 passes through. It takes the settings of `lanewatch run`.
 
@@ -85,7 +93,8 @@ hold a secret that clients send as a bearer token.
 
 Examples:
   lanewatch serve --listen 8700 -- npx -y some-server
-  lanewatch serve --listen 8700 --public-url https://me.example.com --url http://127.0.0.1:7676/mcp")]
+  lanewatch serve --listen 8700 --public-url https://me.example.com --url http://127.0.0.1:7676/mcp"
+    )]
     Serve {
         #[command(flatten)]
         listening: Listening,
@@ -198,7 +207,41 @@ Examples:
     #[command(after_help = "Example:\n  lanewatch interrupt a12")]
     Interrupt(ProcessTarget),
 
-    /// Take an operation off "Needs you"
+    /// Resume a Codex thread that waits for you, after showing what would change
+    #[command(
+        after_help = "Its host must be running. It waits, and then says how that went.\n\nExample:\n  lanewatch resume 2484e7a1"
+    )]
+    Resume {
+        /// The thread's id, or its end as `lanewatch status` lists it
+        thread: String,
+        /// Do not ask first
+        #[arg(short, long)]
+        yes: bool,
+    },
+
+    /// Keep a carrier's session open, and send its conversation's calls through it
+    #[command(
+        after_help = "Where no session holds the carrier, its conversation's next pairing is pinned.\n\nExample:\n  lanewatch pin 9c41f100"
+    )]
+    Pin(CarrierTarget),
+
+    /// Let a pinned carrier's calls go through their own sessions again
+    #[command(after_help = "Example:\n  lanewatch unpin 9c41f100")]
+    Unpin(CarrierTarget),
+
+    /// Write an executable for a host that takes only the path of a Codex binary
+    #[command(after_help = "\
+It prints the path to give the host. Through that, `codex app-server` on stdio runs behind lanewatch,
+and every other subcommand runs as it is.
+
+Example:\n  lanewatch wrap --launcher codex")]
+    Wrap {
+        /// The program to stand in for
+        #[arg(long, value_name = "PROGRAM", value_parser = ["codex"])]
+        launcher: String,
+    },
+
+    /// Take an operation, a thread or a carrier off "Needs you"
     #[command(
         override_usage = "lanewatch dismiss (<ID> | --all)",
         after_help = "\
@@ -207,9 +250,9 @@ A retry is still answered from the receipt, or warned.
 Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
     )]
     Dismiss {
-        /// The operation's id
+        /// Its id, as `lanewatch status` lists it
         #[arg(required_unless_present = "all", conflicts_with = "all")]
-        id: Option<OpId>,
+        id: Option<String>,
         /// Dismiss everything that needs you
         #[arg(long)]
         all: bool,
@@ -260,6 +303,12 @@ Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
 
     #[command(hide = true)]
     Keeper { folder: PathBuf },
+    /// What a launcher runs.
+    #[command(hide = true)]
+    Launch {
+        #[arg(required = true, last = true)]
+        command: Vec<OsString>,
+    },
     #[command(hide = true)]
     DemoServer { role: crate::demo::Role },
 }
@@ -303,6 +352,15 @@ pub struct Target {
 pub struct ProcessTarget {
     /// The process's id, as `lanewatch status` lists it
     pub process: OpId,
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct CarrierTarget {
+    /// The carrier's id, or its end as `lanewatch status` lists it
+    pub carrier: String,
     /// Do not ask first
     #[arg(short, long)]
     pub yes: bool,

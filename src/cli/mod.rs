@@ -3,6 +3,7 @@
 mod act;
 mod args;
 mod attach;
+mod bindings;
 mod proxy;
 mod read;
 
@@ -69,6 +70,10 @@ fn dispatch(cli: Cli) -> Result<u8> {
             | Command::Restart { .. }
             | Command::HandBack(_)
             | Command::Interrupt(_)
+            | Command::Resume { .. }
+            | Command::Pin(_)
+            | Command::Unpin(_)
+            | Command::Wrap { .. }
             | Command::Dismiss { .. }
             | Command::Stop { .. }
     );
@@ -78,6 +83,13 @@ fn dispatch(cli: Cli) -> Result<u8> {
     match command {
         Command::Run { server, header_env } => return proxy::run(&home()?, server, &header_env),
         Command::Serve { server, listening } => proxy::serve(&home()?, server, &listening)?,
+        Command::Wrap { .. } => proxy::write_launcher(&home()?)?,
+        Command::Launch { command } => return proxy::launch_codex(&home()?, command),
+        Command::Resume { thread, yes } => bindings::act(&survey()?, Action::Resume, &thread, yes)?,
+        Command::Pin(target) => {
+            bindings::act(&survey()?, Action::Pin, &target.carrier, target.yes)?
+        }
+        Command::Unpin(target) => bindings::act(&survey()?, Action::Unpin, &target.carrier, true)?,
         Command::Demo => demo::run(has_terminal, cli.read_only)?,
         Command::Status { json } => read::status(&survey()?, json)?,
         Command::Ops { json, filter } => read::ops(survey, filter, json)?,
@@ -97,7 +109,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         }
         Command::HandBack(target) => act::hand_back(&home()?, target)?,
         Command::Interrupt(target) => act::interrupt(&home()?, target)?,
-        Command::Dismiss { id: Some(id), .. } => act::dismiss(&home()?, id)?,
+        Command::Dismiss { id: Some(id), .. } => act::dismiss(&home()?, &id)?,
         Command::Dismiss { id: None, .. } => act::dismiss_all(&survey()?)?,
         Command::Reconnect { server, .. } => {
             act::revive(&survey()?, &server, Action::Reconnect, true)?

@@ -1,7 +1,9 @@
-//! The commands that stand in front of a server: `run` and `serve`.
+//! The commands that stand in front of a server: `run`, `serve`, and the Codex launcher.
 
+use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
 
@@ -11,8 +13,9 @@ use crate::config::{self, Endpoint, OperationIds, Settings, Target};
 use crate::control::Launch;
 use crate::journal::secrets_in_command;
 use crate::proxy::{self, Serving};
+use crate::setup::launcher;
 use crate::sys::home::Home;
-use crate::sys::process::Inheritance;
+use crate::sys::process::{self, Inheritance};
 use crate::text;
 
 const TOKEN_VARIABLE: &str = "LANEWATCH_TOKEN";
@@ -26,6 +29,27 @@ pub fn run(home: &Home, server: ServerArgs, header_variables: &[String]) -> Resu
         );
     }
     proxy::run_shim(home, launch)
+}
+
+/// The path stands alone on stdout, for a script.
+pub fn write_launcher(home: &Home) -> Result<()> {
+    let (launcher, codex) = launcher::write(home)?;
+    let codex = codex.to_string_lossy();
+    eprintln!("Give your host this path as its Codex binary. It runs {}.", text::printable(&codex));
+    super::act::say(&launcher.to_string_lossy())
+}
+
+pub fn launch_codex(home: &Home, command: Vec<OsString>) -> Result<u8> {
+    if launcher::is_stdio_app_server(&command[1..]) {
+        return run(
+            home,
+            ServerArgs { name: Some("codex".into()), set: Vec::new(), url: None, command },
+            &[],
+        );
+    }
+    Err(process::become_program(Command::new(&command[0]).args(&command[1..]))).with_context(|| {
+        format!("cannot run {}; run `lanewatch wrap --launcher codex` again", command[0].display())
+    })
 }
 
 pub fn serve(home: &Home, server: ServerArgs, listening: &Listening) -> Result<()> {
@@ -42,10 +66,22 @@ pub fn serve(home: &Home, server: ServerArgs, listening: &Listening) -> Result<(
     }
     let mut launch = launch(home, server, &[], defaults)?;
     let address = address(&listening.listen).map_err(Usage)?;
+    refuse_loop(&launch, address).map_err(Usage)?;
     let is_exposed = public_url.is_some() || !address.ip().is_loopback();
     let token = token(&launch, is_exposed).map_err(Usage)?;
     launch.environment.retain(|(name, _)| name != TOKEN_VARIABLE);
     proxy::serve(home, Serving { launch, address, public_url, token })
+}
+
+fn refuse_loop(launch: &Launch, own: SocketAddr) -> Result<()> {
+    let Target::Url(endpoint) = &launch.target else { return Ok(()) };
+    let url = Endpoint::parse_url(&endpoint.url)?;
+    let is_here = |host: &str| Endpoint::is_loopback(host) || host == own.ip().to_string();
+    ensure!(
+        url.port_or_known_default() != Some(own.port()) || !url.host_str().is_some_and(is_here),
+        "--url is the address that --listen takes; give it the server's own port"
+    );
+    Ok(())
 }
 
 /// A port alone means loopback.
@@ -85,6 +121,12 @@ fn launch(
 ) -> Result<Launch> {
     let target = match &server.url {
         Some(url) => Target::Url(Endpoint::new(url, header_variables).map_err(Usage)?),
+        None if server.command[0].to_string_lossy().contains("://") => {
+            return Err(Usage(anyhow!(
+                "that is a URL, not a command; put --url in the place of --"
+            ))
+            .into());
+        }
         None => Target::Command(server.command),
     };
     let name = server.name.unwrap_or_else(|| match &target {

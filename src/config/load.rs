@@ -120,7 +120,7 @@ mod tests {
     #[test]
     fn every_key_checks_its_value() {
         for key in KEYS {
-            assert!(error(&format!("{key} = true")).starts_with(key), "{key}");
+            assert!(error(&format!("{key} = 0.5")).starts_with(key), "{key}");
         }
     }
 }

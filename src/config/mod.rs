@@ -7,5 +7,5 @@ mod settings;
 mod target;
 
 pub use naming::{name_for, name_for_url, runs_here};
-pub use settings::{Exhaustion, HandBack, Mode, OnCancel, OperationIds, Settings, SyncPolicy};
+pub use settings::{Exhaustion, Initiative, Mode, OnCancel, OperationIds, Settings, SyncPolicy};
 pub use target::{Endpoint, Target};

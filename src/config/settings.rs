@@ -9,7 +9,7 @@ use toml::Value;
 
 use crate::text;
 
-pub const KEYS: [&str; 19] = [
+pub const KEYS: [&str; 21] = [
     "mode",
     "on_cancel",
     "client_timeout",
@@ -18,6 +18,8 @@ pub const KEYS: [&str; 19] = [
     "hold",
     "operation_ids",
     "hand_back",
+    "threads.resume",
+    "carriers.pin",
     "keepalive",
     "reconnect.initial",
     "reconnect.max",
@@ -69,7 +71,7 @@ pub enum OperationIds {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum HandBack {
+pub enum Initiative {
     Auto,
     Manual,
 }
@@ -110,7 +112,9 @@ pub struct Settings {
     pub reconnect: Reconnect,
     pub watch: Vec<String>,
     pub operation_ids: OperationIds,
-    pub hand_back: HandBack,
+    pub hand_back: Initiative,
+    pub resume_threads: Initiative,
+    pub pin_carriers: bool,
     pub read_only: Globs,
     pub ignore_env: Globs,
     pub sync: SyncPolicy,
@@ -136,7 +140,9 @@ impl Default for Settings {
             },
             watch: Vec::new(),
             operation_ids: OperationIds::Off,
-            hand_back: HandBack::Auto,
+            hand_back: Initiative::Auto,
+            resume_threads: Initiative::Auto,
+            pin_carriers: false,
             read_only: Globs::default(),
             ignore_env: Globs(VARIES_BY_LAUNCH.iter().map(|&glob| glob.to_owned()).collect()),
             sync: SyncPolicy::Interval,
@@ -175,9 +181,18 @@ impl Settings {
             }
             "reconnect.slow" => self.reconnect.slow = interval(value)?,
             "reconnect.exhaustion" => self.reconnect.exhaustion = choice(value)?,
-            "watch" => self.watch = list(value)?,
+            "watch" => {
+                self.watch = list(value)?;
+                let has_glob = self.watch.iter().any(|path| path.contains('*'));
+                ensure!(!has_glob, "takes paths, not globs; name the folder that holds the files");
+            }
             "operation_ids" => self.operation_ids = choice(value)?,
             "hand_back" => self.hand_back = choice(value)?,
+            "threads.resume" => self.resume_threads = choice(value)?,
+            "carriers.pin" => {
+                self.pin_carriers =
+                    word(value).to_lowercase().parse().ok().context("must be true or false")?
+            }
             "read_only" => self.read_only = globs(value)?,
             "ignore_env" => self.ignore_env = globs(value)?,
             "sync" => self.sync = choice(value)?,

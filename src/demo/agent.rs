@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 
 use super::server::Role;
 use crate::sys::home::Home;
-use crate::wire::{answer, mcp};
+use crate::wire::{answer, app_server, mcp};
 
 /// How soon a waiting agent notices that the demo is over.
 const ALERTNESS: Duration = Duration::from_millis(25);
@@ -52,6 +52,7 @@ impl Stage {
 
 pub struct Agent<'a> {
     stage: &'a Stage,
+    role: Role,
     shim: Child,
     lines: mpsc::Receiver<String>,
     last_id: u64,
@@ -80,8 +81,14 @@ impl<'a> Agent<'a> {
             stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
 
-        let mut agent = Agent { stage, shim, lines, last_id: 0 };
+        let mut agent = Agent { stage, role, shim, lines, last_id: 0 };
         let me = json!({ "name": "demo-agent", "version": crate::VERSION });
+        if let Role::Codex = role {
+            let hello = json!({ "clientInfo": me, "capabilities": { "experimentalApi": true } });
+            agent.request(mcp::INITIALIZE, &hello, 60.0)?;
+            agent.send(&answer::notification(app_server::INITIALIZED))?;
+            return Some(agent);
+        }
         let hello =
             json!({ "protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": me });
         agent.request(mcp::INITIALIZE, &hello, 60.0)?;
@@ -90,9 +97,15 @@ impl<'a> Agent<'a> {
         Some(agent)
     }
 
+    /// The same agent and conversation, on a session of its own.
+    pub fn another_session(&self) -> Option<Agent<'a>> {
+        Agent::connect(self.stage, self.role)
+    }
+
     /// The result's text, which is empty after a timeout.
     pub fn call(&mut self, tool: &str, arguments: Value, timeout_seconds: f64) -> Option<String> {
-        let params = json!({ "name": tool, "arguments": arguments, "_meta": { "progressToken": self.last_id } });
+        let meta = json!({ "progressToken": self.last_id, "openai/session": "demo-chat" });
+        let params = json!({ "name": tool, "arguments": arguments, "_meta": meta });
         self.request(mcp::CALL_TOOL, &params, timeout_seconds)
     }
 
@@ -100,7 +113,12 @@ impl<'a> Agent<'a> {
         self.stage.pause(Duration::from_secs_f64(seconds))
     }
 
-    fn request(&mut self, method: &str, params: &Value, timeout_seconds: f64) -> Option<String> {
+    pub fn request(
+        &mut self,
+        method: &str,
+        params: &Value,
+        timeout_seconds: f64,
+    ) -> Option<String> {
         self.last_id += 1;
         let id = self.last_id;
         self.send(

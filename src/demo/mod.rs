@@ -1,6 +1,8 @@
 //! `lanewatch demo`: real keepers in a temporary home, a scripted agent, and real faults.
 
 mod agent;
+mod app_server;
+mod carrier;
 mod scenes;
 mod server;
 mod shell;
@@ -22,7 +24,7 @@ use crate::sys::clock::Time;
 use crate::sys::home::Home;
 use crate::{control, inspector};
 
-const HINT: &str = "Demo: pick a row with ↑ ↓. r cures lost, e in-doubt, a and h an orphan.";
+const HINT: &str = "Demo: r cures lost, e in-doubt, a then h an orphan, t unloaded, p broken.";
 const POLL: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(10);
 

@@ -1,18 +1,60 @@
 //! What the scripted agent does. It knows only what its tools' results tell it, so a scene moves
 //! on only when the cure has really reached it.
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::agent::{Agent, Scene};
 use super::server::Role;
+use crate::wire::app_server;
 
-pub const ALL: [(Role, Scene); 5] = [
+pub const ALL: [(Role, Scene); 7] = [
     (Role::Deploy, lost_deploy),
     (Role::Db, crashed_migration),
     (Role::Files, retried_tests),
     (Role::Shell, orphaned_dev_server),
     (Role::Tickets, outage),
+    (Role::Codex, unloaded_threads),
+    (Role::Work, broken_pairing),
 ];
+
+/// An app's button is pressed on two unloaded threads. The first is resumed unasked. The second has
+/// a goal, so the cure is a resume by hand.
+fn unloaded_threads(host: &mut Agent<'_>) -> Option<()> {
+    for has_goal in [false, true].into_iter().cycle() {
+        let started =
+            host.request(app_server::START, &json!({ "sandbox": "workspace-write" }), 5.0)?;
+        let thread = started.parse::<Value>().ok()?["thread"]["id"].take();
+        if has_goal {
+            let goal = json!({ "threadId": thread, "objective": "Ship the checkout" });
+            host.request("thread/goal/set", &goal, 5.0)?;
+        }
+        host.request(app_server::UNSUBSCRIBE, &json!({ "threadId": thread }), 5.0)?;
+        host.think(0.3)?;
+        let press = json!({ "threadId": thread, "server": "board", "tool": "save_card", "arguments": { "title": "Coupons" } });
+        while host.request(app_server::CALL_TOOL, &press, 90.0)? != "Saved." {
+            host.think(6.0)?;
+        }
+        host.think(if has_goal { 45.0 } else { 0.5 })?;
+    }
+    Some(())
+}
+
+/// The agent pairs on one session, and works on another. The cure is a pin.
+fn broken_pairing(agent: &mut Agent<'_>) -> Option<()> {
+    let mut pending: Value = agent.call("coordination_pair", json!({}), 5.0)?.parse().ok()?;
+    agent.think(1.0)?;
+    agent.call(
+        "coordination_resume",
+        json!({ "credential": pending["credential"].take() }),
+        5.0,
+    )?;
+    let mut other = agent.another_session()?;
+    loop {
+        let result =
+            other.call("work_resume_prepare", json!({ "contractPurpose": "checkout" }), 5.0)?;
+        other.think(if result.contains("ready") { 20.0 } else { 6.0 })?;
+    }
+}
 
 /// The server goes down for a while, and its tools stay. It comes back by itself.
 fn outage(agent: &mut Agent<'_>) -> Option<()> {

@@ -10,7 +10,7 @@ use std::{fs, thread};
 use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
-use super::shell;
+use super::{app_server, carrier, shell};
 use crate::wire::{answer, mcp};
 
 const STEP: Duration = Duration::from_millis(250);
@@ -25,6 +25,8 @@ pub enum Role {
     Files,
     Shell,
     Tickets,
+    Codex,
+    Work,
     /// No server, but the process that `Shell` starts.
     Dev,
 }
@@ -37,6 +39,8 @@ impl Role {
             Role::Files => "files",
             Role::Shell => "shell",
             Role::Tickets => "tickets",
+            Role::Codex => "codex",
+            Role::Work => "work",
             Role::Dev => "dev",
         }
     }
@@ -47,6 +51,12 @@ impl Role {
             Role::Deploy => &[("deploy", false), ("health", true)],
             Role::Db => &[("migrate", false), ("query", true)],
             Role::Tickets => &[("list_tickets", true), ("close_ticket", false)],
+            Role::Codex => &[],
+            Role::Work => &[
+                ("coordination_pair", false),
+                ("coordination_resume", false),
+                ("work_resume_prepare", false),
+            ],
             Role::Shell | Role::Dev => &[
                 ("open_workspace", true),
                 ("read", true),
@@ -64,8 +74,10 @@ impl Role {
 }
 
 pub fn serve(role: Role) -> Result<()> {
-    if let Role::Dev = role {
-        return shell::dev_server();
+    match role {
+        Role::Dev => return shell::dev_server(),
+        Role::Codex => return app_server::serve(),
+        _ => {}
     }
     let outage = fs::metadata(OUTAGE_FILE).ok().and_then(|f| f.modified().ok()?.elapsed().ok());
     if matches!(role, Role::Tickets) && outage.is_some_and(|lasted| lasted < OUTAGE) {
@@ -179,6 +191,9 @@ impl Call {
                 "#41 The total ignores coupons\n#42 Checkout answers 500".into()
             }
             "close_ticket" => "The ticket is closed.".into(),
+            "coordination_pair" => carrier::pair()?,
+            "coordination_resume" => carrier::resume(self.argument("credential")?)?,
+            "work_resume_prepare" => carrier::prepare()?,
             "exec_command" => shell::start(&self.params["arguments"])?,
             "write_stdin" => shell::write(&self.params["arguments"])?,
             "open_workspace" | "read" => "The workspace is open.".into(),

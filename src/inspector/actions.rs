@@ -27,8 +27,8 @@ const LARGEST_COPIED: usize = 700 << 10;
 pub struct Errand {
     pub folder: ServerFolder,
     pub order: Order,
-    action: Action,
-    target: String,
+    pub action: Action,
+    pub target: String,
 }
 
 impl App {
@@ -44,6 +44,12 @@ impl App {
             (_, Action::Stop | Action::Reconnect | Action::Restart) => {
                 Some("select a server on the Overview first")
             }
+            (Some(Subject::Binding(row)), _) => {
+                let (server, each) = row.get(&self.survey);
+                server.state.binding_obstacle(action, each, self.now)
+            }
+            (_, Action::Resume) => Some("select a thread first"),
+            (_, Action::Pin | Action::Unpin) => Some("select a carrier first"),
             (Some(Subject::Op(row)), _) => {
                 let (server, op) = row.get(&self.survey);
                 server.state.obstacle(action, op)
@@ -91,6 +97,7 @@ impl App {
                     _ => ask(question, errand(Order::Stop), None),
                 }
             }
+            (Subject::Binding(row), _) => return self.act_on_binding(action, row),
             (Subject::Line(_), _) => return None,
         });
         None
@@ -150,6 +157,7 @@ impl App {
         match outcome {
             Ok(_) if matches!(errand.action, Action::Attach | Action::Input) => {}
             Ok(begun) => {
+                self.await_resumption(errand);
                 if matches!(errand.action, Action::Reconnect | Action::Restart) {
                     self.revived = Some((errand.folder.tag, self.now));
                 }
@@ -220,6 +228,9 @@ impl App {
                 let command = self.survey.servers[place].state.definition.command.join(" ");
                 ("the command".to_owned(), self.secrets.line(&command, LARGEST_COPIED))
             }
+            (None, Subject::Binding(row)) => {
+                ("the id".to_owned(), row.get(&self.survey).1.id().to_owned())
+            }
             (None, Subject::Line(row)) => {
                 let line =
                     String::from_utf8(row.read(&self.survey, LARGEST_COPIED as u32 + 1).ok()?).ok();
@@ -238,6 +249,6 @@ impl App {
     }
 }
 
-fn ask(question: Question, errand: Errand, editor: Option<Box<Editor>>) -> Overlay {
+pub fn ask(question: Question, errand: Errand, editor: Option<Box<Editor>>) -> Overlay {
     Overlay::Question(Box::new(Asking { question, on_confirm: false, errand, editor }))
 }

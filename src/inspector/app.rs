@@ -7,6 +7,7 @@ use crossterm::event::{Event, KeyEventKind};
 use ratatui::layout::Size;
 
 use super::actions::Errand;
+use super::bindings::{BindingRow, Bindings};
 use super::console::Console;
 use super::details::Details;
 use super::document::Ink;
@@ -49,11 +50,14 @@ pub enum Tab {
     Overview,
     Operations,
     Processes,
+    Threads,
+    Carriers,
     Wire,
 }
 
 impl Tab {
-    pub const ALL: [Tab; 4] = [Tab::Overview, Tab::Operations, Tab::Processes, Tab::Wire];
+    pub const ALL: [Tab; 6] =
+        [Tab::Overview, Tab::Operations, Tab::Processes, Tab::Threads, Tab::Carriers, Tab::Wire];
 }
 
 /// What a row or a page is about.
@@ -61,6 +65,7 @@ impl Tab {
 pub enum Subject {
     Op(OpRow),
     Server(usize),
+    Binding(BindingRow),
     Line(WireRow),
 }
 
@@ -97,6 +102,7 @@ pub struct App {
     pub overview: Overview,
     pub operations: Operations,
     pub processes: Processes,
+    pub bindings: Bindings,
     pub wire: Wire,
     pub console: Option<Console>,
     pub details: Option<Details>,
@@ -110,8 +116,10 @@ pub struct App {
     pub(super) awaited: Option<OpId>,
     /// The same for a server, with when it was asked to reconnect or restart.
     pub(super) revived: Option<(Tag, Time)>,
+    /// The same for a thread.
+    pub(super) resumed: Option<(Tag, String)>,
     /// What has rung the bell. Absent until the history has loaded, which rings none.
-    announced: Option<HashSet<OpRow>>,
+    announced: Option<HashSet<Item>>,
 }
 
 impl App {
@@ -129,6 +137,7 @@ impl App {
             overview: Overview::default(),
             operations: Operations::default(),
             processes: Processes::default(),
+            bindings: Bindings::default(),
             wire: Wire::default(),
             console: None,
             details: None,
@@ -138,6 +147,7 @@ impl App {
             summaries: Summaries::default(),
             awaited: None,
             revived: None,
+            resumed: None,
             announced: None,
         }
     }
@@ -150,7 +160,7 @@ impl App {
     pub fn is_working(&self) -> bool {
         self.is_behind && !self.paused
             || match self.tab {
-                Tab::Overview | Tab::Processes => false,
+                Tab::Overview | Tab::Processes | Tab::Threads | Tab::Carriers => false,
                 Tab::Operations => self.operations.unsearched > 0,
                 Tab::Wire => self.wire.is_reading,
             }
@@ -166,11 +176,13 @@ impl App {
             _ if let Some(console) = &self.console => Some(Subject::Op(console.start)),
             (Some(details), _) => Some(details.subject),
             (None, Tab::Processes) => self.processes.selected().map(Subject::Op),
+            (None, Tab::Threads | Tab::Carriers) => self.bindings.selected().map(Subject::Binding),
             (None, Tab::Operations) => self.operations.selected().map(Subject::Op),
             (None, Tab::Wire) => self.wire.selected().map(Subject::Line),
             (None, Tab::Overview) => match self.overview.selected()? {
                 Item::Op(row) => Some(Subject::Op(row)),
                 Item::Server(place) => Some(Subject::Server(place)),
+                Item::Binding(row) => Some(Subject::Binding(row)),
                 Item::Folded => None,
             },
         }
@@ -203,12 +215,14 @@ impl App {
             self.read_journals(has_time);
             self.report_rerun();
             self.report_revival();
+            self.report_resumption();
         }
         let areas = Areas::of(self.size);
         self.overview.rebuild(&self.survey, &self.operations.all, self.now, areas.main.as_size());
         match self.tab {
             Tab::Operations => self.operations.refilter(&self.survey, self.now, has_time),
             Tab::Processes => self.processes.rebuild(&self.survey),
+            Tab::Threads | Tab::Carriers => self.bindings.rebuild(&self.survey, self.tab, self.now),
             Tab::Wire if !self.is_loading() && (!self.paused || self.wire.is_reading) => {
                 self.wire.read(&self.survey, self.now, has_time);
             }
@@ -253,8 +267,8 @@ impl App {
         if self.is_behind && self.is_loading() {
             return Vec::new();
         }
-        let need = |(_, item)| if let Item::Op(row) = item { Some(row) } else { None };
-        let needs: HashSet<_> = self.overview.panel(Panel::NeedsYou).filter_map(need).collect();
+        let needs: HashSet<_> =
+            self.overview.panel(Panel::NeedsYou).map(|(_, item)| item).collect();
         let is_new = self.announced.as_ref().is_some_and(|known| !needs.is_subset(known));
         let title = (self.announced.as_ref().map(HashSet::len) != Some(needs.len())).then(|| {
             match needs.len() {
@@ -333,7 +347,7 @@ impl App {
     }
 
     fn show(&mut self, tab: Tab) {
-        (self.tab, self.details) = (tab, None);
+        (self.tab, self.details, self.bindings) = (tab, None, Bindings::default());
         self.wire.is_reading |= tab == Tab::Wire && self.wire.rows.is_empty();
     }
 
@@ -346,6 +360,7 @@ impl App {
                 self.operations.scroll(|scroller, rows| scroller.go(motion, rows, list_page))
             }
             (None, Tab::Processes) => self.processes.go(motion, list_page),
+            (None, Tab::Threads | Tab::Carriers) => self.bindings.go(motion, list_page),
             (None, Tab::Wire) => self.wire.scroller.go(motion, &self.wire.rows, list_page),
         }
     }
@@ -361,7 +376,7 @@ impl App {
                 self.overview.unfolded ^= self.overview.selected() == Some(Item::Folded)
             }
             Tab::Operations => self.operations.scroll(|scroller, rows| scroller.stay(rows, page)),
-            Tab::Processes => {}
+            Tab::Processes | Tab::Threads | Tab::Carriers => {}
             Tab::Wire => self.wire.scroller.stay(&self.wire.rows, page),
         }
         self.details = self.subject().map(|subject| Details::new(subject, usize::MAX));
@@ -388,6 +403,12 @@ impl App {
             Subject::Op(row) => {
                 let (server, op) = row.get(&self.survey);
                 (row.server, server.state.operation(op.history().original?)?)
+            }
+            Subject::Binding(row) => {
+                let (BindingRow::Thread { server: place, .. }
+                | BindingRow::Carrier { server: place, .. }) = row;
+                let (server, each) = row.get(&self.survey);
+                (place as _, server.state.operation(each.last_failure()?)?)
             }
             Subject::Server(_) => return None,
         };

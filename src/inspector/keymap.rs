@@ -127,6 +127,9 @@ bindings! {
     Act [Plain(Char('r'))] C::Act(Action::Replay), "replay", "hand the result to the agent";
     Act [Plain(Char('e'))] C::Act(Action::Rerun), "rerun", "edit the call and run it again";
     Act [Plain(Char('c'))] C::Act(Action::Cancel), "cancel", "stop a running call";
+    Act [Plain(Char('t'))] C::Act(Action::Resume), "resume", "resume a thread";
+    Act [Plain(Char('p'))] C::Act(Action::Pin), "pin", "pin a carrier to its session";
+    Act [Plain(Char('u'))] C::Act(Action::Unpin), "unpin", "unpin a carrier";
     Act [Plain(Char('x'))] C::Act(Action::Dismiss), "dismiss", "take it off Needs you";
     Act [Plain(Char('n'))] C::Act(Action::Reconnect), "reconnect now", "try to reach the server now";
     Act [Plain(Char('R'))] C::Act(Action::Restart), "restart", "restart the server";
@@ -154,7 +157,9 @@ bindings! {
     Move [Plain(Char('1'))] C::Show(Screen::Overview), "overview", "Overview";
     Move [Plain(Char('2'))] C::Show(Screen::Operations), "operations", "Operations";
     Move [Plain(Char('3'))] C::Show(Screen::Processes), "processes", "Processes";
-    Move [Plain(Char('4'))] C::Show(Screen::Wire), "wire", "Wire";
+    Move [Plain(Char('4'))] C::Show(Screen::Threads), "threads", "Threads";
+    Move [Plain(Char('5'))] C::Show(Screen::Carriers), "carriers", "Carriers";
+    Move [Plain(Char('6'))] C::Show(Screen::Wire), "wire", "Wire";
     Move [Plain(Tab)] C::NextTab, "next", "next screen";
     Move [Plain(BackTab)] C::PreviousTab, "previous", "previous screen";
 

@@ -3,6 +3,7 @@
 
 mod actions;
 mod app;
+mod bindings;
 mod console;
 mod details;
 mod document;

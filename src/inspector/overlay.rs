@@ -83,7 +83,7 @@ impl App {
 
     pub fn typed_filter(&self) -> &str {
         match self.tab {
-            Tab::Overview | Tab::Processes => "",
+            Tab::Overview | Tab::Processes | Tab::Threads | Tab::Carriers => "",
             Tab::Operations => &self.operations.typed,
             Tab::Wire => &self.wire.typed,
         }
@@ -95,7 +95,7 @@ impl App {
         let typed = typed.trim().to_owned();
         match self.tab {
             _ if typed == self.typed_filter() => {}
-            Tab::Overview | Tab::Processes => {}
+            Tab::Overview | Tab::Processes | Tab::Threads | Tab::Carriers => {}
             Tab::Operations => self.operations.set_filter(typed, filter),
             Tab::Wire => self.wire.set_filter(typed, filter),
         }

@@ -1,14 +1,15 @@
-//! The Overview's rows, in four panels that share one selection.
+//! The Overview's rows, in panels that share one selection.
 
 use std::time::Duration;
 
 use ratatui::layout::Size;
 
+use super::bindings::BindingRow;
 use super::operations::OpRow;
 use super::scroller::Motion;
 use crate::journal::LinkState;
-use crate::report::status;
-use crate::state::{Health, Server, Survey};
+use crate::report::{binding, status};
+use crate::state::{Binding, Health, Server, Survey};
 use crate::sys::clock::Time;
 use crate::wire::mcp::MethodKind;
 
@@ -25,13 +26,15 @@ pub enum Panel {
     NeedsYou,
     Servers,
     InFlight,
+    Carriers,
     Recent,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Item {
     Op(OpRow),
     Server(usize),
+    Binding(BindingRow),
     /// The row that stands for the servers that are folded away.
     Folded,
 }
@@ -66,19 +69,36 @@ impl Overview {
     }
 
     pub fn rebuild(&mut self, survey: &Survey, all: &[OpRow], now: Time, room: Size) {
-        let (mut needs, mut open) = (Vec::new(), Vec::new());
+        let (mut needs, mut open, mut carriers) = (Vec::new(), Vec::new(), Vec::new());
+        let item = |each| BindingRow::new(survey, each).map(Item::Binding);
         for (place, server) in survey.shown() {
             needs.extend(server.needing_person().map(|op| OpRow::new(survey, place, op)));
             open.extend(status::in_flight(server).map(|op| OpRow::new(survey, place, op)));
+            let shown = server
+                .state
+                .carriers
+                .values()
+                .filter(|carrier| !carrier.is_replaced)
+                .map(Binding::Carrier);
+            let shown = shown.filter(|each| {
+                binding::is_current(*each, now) && !server.state.binding_needs_person(*each, now)
+            });
+            carriers.extend(shown.filter_map(|each| item((place, each))));
         }
-        needs.sort_by_key(|row| std::cmp::Reverse((row.get(survey).1.ended, *row)));
+        needs.sort_by_key(|row| std::cmp::Reverse(*row));
+        let calls = needs.into_iter().map(|row| (row.get(survey).1.ended, Item::Op(row)));
+        let waiting = binding::needing_person(survey, now)
+            .filter_map(|each| Some((each.1.changed(), item(each)?)));
+        let mut needs: Vec<_> = calls.chain(waiting).collect();
+        needs.sort_by_key(|(since, _)| std::cmp::Reverse(*since));
         open.sort();
 
         let mut servers: Vec<_> =
             survey.shown().map(|(place, server)| (is_folded(server, now), place)).collect();
         servers.sort_by_key(|&(folded, place)| {
             let server = &survey.servers[place];
-            (folded, server.name(), server.state.definition.project())
+            let is_down = server.health() >= Health::Link(LinkState::Unresponsive);
+            (folded, !is_down, server.name(), server.state.definition.project())
         });
         self.folded = servers.iter().filter(|(folded, _)| *folded).count();
         let mut servers: Vec<_> =
@@ -90,7 +110,7 @@ impl Overview {
         }
 
         self.lines_per_need = if room.width < ONE_LINE_FROM && room.height >= 12 { 2 } else { 1 };
-        let counts = [needs.len() * self.lines_per_need, servers.len(), open.len()];
+        let counts = [needs.len() * self.lines_per_need, servers.len(), open.len(), carriers.len()];
         self.heights = share_height(room.height.into(), counts);
         let room = self
             .heights
@@ -117,9 +137,12 @@ impl Overview {
         let before = self.rows.get(self.selected).copied();
         let calls =
             |panel, rows: Vec<OpRow>| rows.into_iter().map(move |row| (panel, Item::Op(row)));
-        self.rows = calls(Panel::NeedsYou, needs)
+        self.rows = needs
+            .into_iter()
+            .map(|(_, item)| (Panel::NeedsYou, item))
             .chain(servers.into_iter().map(|item| (Panel::Servers, item)))
             .chain(calls(Panel::InFlight, open))
+            .chain(carriers.into_iter().map(|item| (Panel::Carriers, item)))
             .chain(calls(Panel::Recent, recent))
             .collect();
         self.keep_selection(before);
@@ -153,13 +176,16 @@ fn is_folded(server: &Server, now: Time) -> bool {
     }
 }
 
-/// Needs you may take a third. Then the first three panels take rows in turn until they have
+/// Needs you may take a third. Then the panels take rows in turn until they have
 /// enough, and Recent gets the rest.
 /// On a short screen Recent goes first, and then the empty panels.
-fn share_height(height: usize, counts: [usize; 3]) -> Vec<(Panel, usize)> {
+fn share_height(height: usize, counts: [usize; 4]) -> Vec<(Panel, usize)> {
     const BORDERS: usize = 2;
-    let mut wanted: Vec<_> =
-        [Panel::NeedsYou, Panel::Servers, Panel::InFlight].into_iter().zip(counts).collect();
+    let mut wanted: Vec<_> = [Panel::NeedsYou, Panel::Servers, Panel::InFlight, Panel::Carriers]
+        .into_iter()
+        .zip(counts)
+        .collect();
+    wanted.pop_if(|(_, carriers)| *carriers == 0 || height < 18);
     if height < 12 {
         wanted.retain(|&(panel, count)| count > 0 || panel == Panel::Servers);
     }

@@ -117,14 +117,15 @@ fn render(app: &App) -> String {
     cells.map(|cells| line(cells).trim_end().to_owned()).collect::<Vec<_>>().join("\n")
 }
 
-const SCREENS: [(&str, &str); 11] = [
+const SCREENS: [(&str, &str); 12] = [
     ("overview", ""),
     ("operation", "\n"),
     ("server", "jj\n"),
     ("operations", "2k"),
     ("no_match", "/state:refused\n"),
     ("bad_filter", "/stat:lost"),
-    ("wire", "4"),
+    ("no_threads", "4"),
+    ("wire", "6"),
     ("wire_line", "wk\n"),
     ("question", "r"),
     ("editor", "e"),
@@ -136,7 +137,7 @@ fn screens() {
     for (name, keys) in SCREENS {
         insta::assert_snapshot!(name, Desk::new(80, 24).press(keys).screen());
     }
-    for (name, keys) in [("overview", ""), ("operations", "2k"), ("wire", "4")] {
+    for (name, keys) in [("overview", ""), ("operations", "2k"), ("wire", "6")] {
         insta::assert_snapshot!(format!("{name}_wide"), Desk::new(160, 24).press(keys).screen());
     }
     insta::assert_snapshot!("overview_narrow", Desk::new(44, 16).screen());
@@ -220,7 +221,7 @@ fn free_text_finds_a_response_that_arrives_after_the_search() {
     desk.press("/needle\n").assert_shows("Nothing matches");
     desk.files.finish("a Needle");
     desk.assert_shows("Operations (1 of");
-    desk.press("4/needle\no").assert_shows("The server answered");
+    desk.press("6/needle\no").assert_shows("The server answered");
 }
 
 #[test]
@@ -229,7 +230,7 @@ fn what_looks_secret_is_masked_everywhere_until_revealed() {
     desk.files.call(desk.agent, "write", TOKEN);
     desk.files.finish(TOKEN);
     desk.refresh();
-    for keys in ["1", "2", "y", "\n", "Gy", "e", "\x1b4", "y", "\n"] {
+    for keys in ["1", "2", "y", "\n", "Gy", "e", "\x1b6", "y", "\n"] {
         assert!(!desk.press(keys).screen().contains("ghp_0123"), "after {keys:?}");
     }
     let copies: Vec<_> =
@@ -292,4 +293,36 @@ fn an_orphan_needs_you_and_its_console_shows_only_text_and_sends_only_lines() {
         desk.app.update(Message::Terminal(Event::Resize(width, height)));
         desk.assert_shows("› rx");
     }
+}
+
+#[test]
+fn a_waiting_thread_needs_you_and_its_question_says_what_would_change() {
+    let mut desk = Desk::new(80, 24);
+    let mut codex = Sim::in_home(desk.home.path(), "c", "codex");
+    codex.wait("50s");
+    let host = codex.with_unloaded_thread(&[], json!({"web_search": "disabled"}));
+    codex.codex().goal = json!({"status": "active"});
+    codex.save(host);
+    desk.assert_shows("thread d2484e7a");
+    assert_eq!(desk.bells(), 1);
+    insta::assert_snapshot!("threads", desk.press("4").screen());
+    insta::assert_snapshot!("thread", desk.press("\n").screen());
+    desk.press("t").assert_shows("the model starts a turn at once");
+    assert!(matches!(&desk.press("y").orders()[..], [Order::Resume(_, risks)] if risks.len() == 1));
+}
+
+#[test]
+fn a_broken_carrier_needs_you_until_it_is_pinned() {
+    let mut desk = Desk::new(80, 24);
+    let mut work = Sim::in_home(desk.home.path(), "c", "work").into_carriers();
+    work.wait("50s");
+    let (first, second) = (work.connect(&[]), work.connect(&[]));
+    let (session, _) = work.prove(first, "chat");
+    work.prepare(second, "chat", session);
+    desk.assert_shows("paired on session 1, called on session 2");
+    insta::assert_snapshot!("carriers", desk.press("5").screen());
+    insta::assert_snapshot!("carrier", desk.press("\n").screen());
+    work.act(desk.press("py1").orders().remove(0)).unwrap();
+    desk.assert_shows("Needs you (2)");
+    desk.assert_shows("pinned");
 }

@@ -10,7 +10,8 @@ use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Action, ClientId, GiveUp, LinkId, LinkState, OpNumber, Retry, Span, Verdict, WarnReason,
+    Action, Carrier, ClientId, GiveUp, LinkId, LinkState, OpNumber, Retry, Risk, Span,
+    ThreadSettings, ThreadState, Verdict, WarnReason,
 };
 use crate::config::Mode;
 use crate::config::profile::{ProcessExit, Use};
@@ -301,6 +302,44 @@ pub enum Event {
         reason: String,
     },
 
+    Thread {
+        thread: String,
+        link: LinkId,
+        state: ThreadState,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        reason: Option<String>,
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        risks: Vec<Risk>,
+    },
+    ThreadSettings {
+        thread: String,
+        settings: Box<ThreadSettings>,
+    },
+    /// The call's thread was not loaded, and its host got that error.
+    Stranded {
+        op: OpNumber,
+        thread: String,
+    },
+    /// All that is known of a carrier, whenever some of it changes.
+    Carrier(Box<Carrier>),
+    /// The call's answer holds for its session only, so it is never replayed.
+    Bound {
+        op: OpNumber,
+        /// It proves or reports a pairing, and simply runs again.
+        is_repeatable: bool,
+    },
+    /// The call went through the session that this carrier is pinned to.
+    Routed {
+        op: OpNumber,
+        carrier: String,
+        session: LinkId,
+    },
+
+    /// A person acted on the thread or the carrier with this id.
+    OperatorOn {
+        action: Action,
+        id: String,
+    },
     /// A person acted, in the inspector or with a command.
     Operator {
         action: Action,
@@ -318,6 +357,9 @@ impl Event {
             | Event::Requeued { op, .. }
             | Event::Stale { op, .. }
             | Event::Resumed { op }
+            | Event::Stranded { op, .. }
+            | Event::Bound { op, .. }
+            | Event::Routed { op, .. }
             | Event::Unclaimed { process: op }
             | Event::Keyed { op, .. }
             | Event::Process { op, .. }

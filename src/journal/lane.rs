@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::redact::Redaction;
-use super::{LinkId, OpNumber};
+use super::{LinkId, OpNumber, Secret};
 use crate::sys::clock::Time;
 use crate::sys::files;
 
@@ -69,6 +69,9 @@ pub struct Record<'a> {
     pub withheld: Option<Cow<'a, str>>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub redacted: Vec<Redaction>,
+    /// The values of the fields that a profile names as secret.
+    #[serde(skip)]
+    pub secret_fields: Vec<Secret>,
     /// A line that is not a message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub text: Option<Cow<'a, str>>,

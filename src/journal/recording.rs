@@ -49,7 +49,11 @@ impl<M: Medium> Recording<M> {
 
     /// Adds a line of valid JSON to the lane.
     pub fn message(&mut self, record: Record<'_>, message: &str) -> Span {
-        let (stored, redacted) = self.redactor.redact(message.as_bytes(), record.link);
+        if !record.secret_fields.is_empty() {
+            self.redactor.learn_fields(&record.secret_fields);
+        }
+        let (stored, redacted) =
+            self.redactor.redact(message.as_bytes(), record.link, &record.secret_fields);
         // A secret can match a number, or begin inside an escape.
         let still_json =
             redacted.is_empty() || serde_json::from_slice::<IgnoredAny>(&stored).is_ok();
@@ -63,7 +67,7 @@ impl<M: Medium> Recording<M> {
 
     /// Adds any other line to the lane.
     pub fn text(&mut self, record: Record<'_>, line: &[u8]) -> Span {
-        let (stored, redacted) = self.redactor.redact(line, record.link);
+        let (stored, redacted) = self.redactor.redact(line, record.link, &[]);
         self.lane.push(|out| Record { redacted, ..record }.with_text(&stored).write(None, out))
     }
 
@@ -88,7 +92,7 @@ impl<M: Medium> Recording<M> {
 
     /// Also of the credential that the link's server has not accepted.
     pub fn scrub_on(&self, link: LinkId, words: impl AsRef<[u8]>) -> String {
-        String::from_utf8_lossy(&self.redactor.redact(words.as_ref(), link).0).into_owned()
+        String::from_utf8_lossy(&self.redactor.redact(words.as_ref(), link, &[]).0).into_owned()
     }
 
     /// Writes the batch: the lane first, so that the journal never points past it.
@@ -115,6 +119,13 @@ impl<M: Medium> Recording<M> {
         let line = self.lane.read(span).ok()?;
         let record = Record::parse_for(op, &line).ok()?;
         self.redactor.refill(record.content(), &record.redacted).map(Cow::into_owned)
+    }
+
+    /// The message in a line of any lane in the home, and whether its secrets are back in it.
+    pub fn refilled(&self, op: OpNumber, line: &[u8]) -> Option<(String, bool)> {
+        let record = Record::parse_for(op, line).ok()?;
+        let whole = self.redactor.refill(record.content(), &record.redacted);
+        Some(whole.map_or_else(|| (record.content().into(), false), |whole| (whole.into(), true)))
     }
 
     /// The message that was recorded at this time, and whether it holds a secret.

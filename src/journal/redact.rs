@@ -8,11 +8,12 @@ use memchr::memmem;
 use serde::{Deserialize, Serialize};
 
 use super::LinkId;
-use super::secrets::{Secret, placeholder};
+use super::secrets::{SHORTEST_SECRET, Secret, placeholder};
 use crate::sys::home::Salt;
 use crate::wire::json;
 
 const MOST_PASSING: usize = 2_048;
+const MOST_ONE_WAY: usize = 256;
 
 /// Where a secret stood in a record.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +29,8 @@ struct Spelling {
     name: String,
     text: String,
     check: String,
+    /// It is never put back, so nothing that held it can be sent or replayed again.
+    is_one_way: bool,
 }
 
 pub(super) struct Redactor {
@@ -37,6 +40,7 @@ pub(super) struct Redactor {
     searcher: Option<AhoCorasick>,
     /// The checks of the spellings that may be forgotten, oldest first.
     passing: VecDeque<String>,
+    one_way: VecDeque<String>,
     /// Credentials that no server has accepted. Anybody can send one, and must not blank out other
     /// people's words with it, so each counts on its own link only.
     unaccepted: BTreeMap<LinkId, Vec<Spelling>>,
@@ -49,6 +53,7 @@ impl Redactor {
             spellings: Vec::new(),
             searcher: None,
             passing: VecDeque::new(),
+            one_way: VecDeque::new(),
             unaccepted: BTreeMap::new(),
         }
     }
@@ -63,7 +68,7 @@ impl Redactor {
             for text in spellings(&value) {
                 if self.spellings.iter().chain(&fresh).all(|spelling| spelling.text != text) {
                     let check = check(&self.salt, &text);
-                    fresh.push(Spelling { name: name.clone(), text, check });
+                    fresh.push(Spelling { name: name.clone(), text, check, is_one_way: false });
                 }
             }
         }
@@ -103,6 +108,18 @@ impl Redactor {
         self.add(fresh);
     }
 
+    /// Those that are long enough are blanked wherever they turn up later.
+    pub(super) fn learn_fields(&mut self, fields: &[Secret]) {
+        let long = fields.iter().filter(|field| field.value.len() >= SHORTEST_SECRET);
+        let mut fresh = self.header_spellings(long.cloned().collect());
+        fresh.iter_mut().for_each(|spelling| spelling.is_one_way = true);
+        self.one_way.extend(fresh.iter().map(|spelling| spelling.check.clone()));
+        for oldest in self.one_way.drain(..self.one_way.len().saturating_sub(MOST_ONE_WAY)) {
+            self.spellings.retain(|spelling| spelling.check != oldest);
+        }
+        self.add(fresh);
+    }
+
     pub(super) fn set_unaccepted(&mut self, link: LinkId, secrets: Vec<Secret>) {
         match self.header_spellings(secrets) {
             fresh if fresh.is_empty() => self.unaccepted.remove(&link),
@@ -114,6 +131,7 @@ impl Redactor {
         &self,
         line: &'a [u8],
         link: LinkId,
+        fields: &[Secret],
     ) -> (Cow<'a, [u8]>, Vec<Redaction>) {
         let known = self.searcher.iter().flat_map(|searcher| searcher.find_iter(line));
         let mut found: Vec<_> =
@@ -122,8 +140,19 @@ impl Redactor {
             found.extend(memmem::find_iter(line, &spelling.text).map(|start| (start, spelling)));
             found.sort_by_key(|(start, _)| *start);
         }
+        // However short, a field's value is blanked where it is a whole string.
+        let fields = self.unknown_spellings(fields.to_vec());
+        for spelling in fields.iter().filter(|spelling| !spelling.text.is_empty()) {
+            let opening = format!("\"{}", spelling.text);
+            let is_whole =
+                |at: &usize| matches!(line[at + opening.len()..], [b'"', ..] | [b'\\', b'"', ..]);
+            found.extend(
+                memmem::find_iter(line, &opening).filter(is_whole).map(|at| (at + 1, spelling)),
+            );
+            found.sort_by_key(|(start, _)| *start);
+        }
         let (mut stored, mut redactions, mut copied) = (Vec::new(), Vec::new(), 0);
-        for (start, Spelling { name, text, check }) in found {
+        for (start, Spelling { name, text, check, .. }) in found {
             let Some(before) = line.get(copied..start) else { continue };
             stored.extend_from_slice(before);
             redactions.push(Redaction {
@@ -172,7 +201,9 @@ impl Redactor {
 
     fn value(&self, redaction: &Redaction) -> Option<&str> {
         let mut known = self.spellings.iter().chain(self.unaccepted.values().flatten());
-        Some(&known.find(|spelling| spelling.check == redaction.check)?.text)
+        Some(
+            &known.find(|spelling| spelling.check == redaction.check && !spelling.is_one_way)?.text,
+        )
     }
 }
 
@@ -220,7 +251,7 @@ mod tests {
     fn every_spelling_is_redacted_and_comes_back_exactly() {
         let redactor = redactor("pa\"ss/wörd&12345");
         let line = r#"["pa\"ss/wörd&12345","pa\"ss\/w\u00f6rd&12345","pa\\\"ss/wörd&12345","[redacted:API_KEY]"]"#;
-        let (stored, redactions) = redactor.redact(line.as_bytes(), LinkId(1));
+        let (stored, redactions) = redactor.redact(line.as_bytes(), LinkId(1), &[]);
         let stored = std::str::from_utf8(&stored).unwrap();
         assert!(!stored.contains("12345"), "{stored}");
         assert_eq!(redactor.refill(stored, &redactions).unwrap(), line);
@@ -235,7 +266,8 @@ mod tests {
         let mut redactor = redactor(VALUE);
         redactor.set_unaccepted(LinkId(2), bearer("open_workspace"));
         let line = format!("open_workspace {VALUE}");
-        let on = |link| String::from_utf8(redactor.redact(line.as_bytes(), link).0.into()).unwrap();
+        let on =
+            |link| String::from_utf8(redactor.redact(line.as_bytes(), link, &[]).0.into()).unwrap();
         assert_eq!(on(LinkId(1)), "open_workspace [redacted:API_KEY]");
         assert_eq!(on(LinkId(2)), "[redacted:Authorization] [redacted:API_KEY]");
     }
@@ -247,13 +279,13 @@ mod tests {
         redactor
             .learn_passing((0..MOST_PASSING).flat_map(|n| bearer(&token(n))).collect(), Vec::new);
         redactor.learn_passing(bearer(VALUE), || bearer(&token(0)));
-        let is_known = |n| !redactor.redact(token(n).as_bytes(), LinkId(1)).1.is_empty();
+        let is_known = |n| !redactor.redact(token(n).as_bytes(), LinkId(1), &[]).1.is_empty();
         assert_eq!((is_known(0), is_known(1)), (true, false));
     }
 
     #[test]
     fn a_later_value_of_the_same_name_is_never_filled_in() {
-        let (stored, redactions) = redactor(VALUE).redact(VALUE.as_bytes(), LinkId(1));
+        let (stored, redactions) = redactor(VALUE).redact(VALUE.as_bytes(), LinkId(1), &[]);
         let stored = std::str::from_utf8(&stored).unwrap();
         assert_eq!(redactor("another value of the key").refill(stored, &redactions), None);
     }

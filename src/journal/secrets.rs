@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use regex_lite::{Captures, Regex};
+use serde_json::Value;
 
 /// Shorter values would match ordinary text.
-const SHORTEST_SECRET: usize = 12;
+pub(super) const SHORTEST_SECRET: usize = 12;
 
 const SECRET_WORDS: &str = "key|token|secret|passw(?:or)?d|authorization|cookie";
 
@@ -39,6 +40,33 @@ pub fn secrets_in_variable(name: &str, value: &str) -> Vec<Secret> {
     } else if value.contains("://") || value.starts_with('{') {
         blank_places(value, &mut found);
     }
+    found
+}
+
+/// In config, logins and environments, wherever a member is named like one.
+pub fn secrets_in_json(source: &str) -> Vec<Secret> {
+    fn walk(name: &str, value: &Value, found: &mut Vec<Secret>) {
+        // A dotted key is a path, and these members hold the name of a secret.
+        let name = name.rsplit('.').next().unwrap_or(name);
+        let is_reference = ["_env_var", "env_key", "env_http_headers", "env_vars", "keyPath"];
+        match value {
+            _ if is_reference.iter().any(|end| name.ends_with(end)) => {}
+            Value::String(text) => found.extend(secrets_in_variable(name, text)),
+            Value::Array(items) => {
+                let words: Vec<_> =
+                    items.iter().filter_map(Value::as_str).map(Into::into).collect();
+                found.extend(secrets_in_command(&words).1);
+                items.iter().for_each(|item| walk("", item, found));
+            }
+            Value::Object(members) => members.iter().for_each(|(key, member)| {
+                let path = value["keyPath"].as_str().filter(|_| key == "value");
+                walk(path.unwrap_or(key), member, found);
+            }),
+            _ => {}
+        }
+    }
+    let mut found = Vec::new();
+    walk("", &source.parse().unwrap_or_default(), &mut found);
     found
 }
 

@@ -53,6 +53,9 @@ pub enum Action {
     Interrupt,
     Reconnect,
     Restart,
+    Resume,
+    Pin,
+    Unpin,
 }
 
 impl Action {
@@ -69,6 +72,9 @@ impl Action {
             Action::Interrupt => "interrupt",
             Action::Reconnect => "reconnect",
             Action::Restart => "restart",
+            Action::Resume => "resume",
+            Action::Pin => "pin",
+            Action::Unpin => "unpin",
         }
     }
 }

@@ -20,7 +20,7 @@ use tokio::sync::{mpsc, oneshot};
 use crate::control::{Launch, Reply};
 use crate::journal::{ClientId, LinkId, OpNumber};
 use crate::rules::{Order, Ticket};
-use crate::state::State;
+use crate::state::{FoundThread, State};
 use crate::sys::process::Exit;
 
 /// How much is read at once. A pipe holds no more.
@@ -49,6 +49,7 @@ enum Input {
     FromStderr(LinkId, Vec<u8>),
     ServerEnding(LinkId),
     ServerEnded(LinkId, Exit),
+    ThreadFound(LinkId, String, Option<Box<FoundThread>>),
     Terminate,
 }
 

@@ -133,6 +133,9 @@ pub fn outcome(action: Action, target: &str) -> String {
         Action::Restart => format!("{target} restarts once its calls have finished."),
         Action::HandBack => format!("The agent is told of {target} with its next tool result."),
         Action::Interrupt => format!("Interrupted {target}."),
+        Action::Resume => format!("Resuming {target}."),
+        Action::Pin => format!("Pinned {target}."),
+        Action::Unpin => format!("Unpinned {target}."),
         Action::Attach | Action::Input => String::new(),
     }
 }

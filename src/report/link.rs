@@ -1,7 +1,7 @@
 //! A server's connection in words: its state, its next attempt, and its timeline.
 
 use crate::journal::LinkState;
-use crate::state::{Happening, Link, Server, TimelineEntry, ToolChanges};
+use crate::state::{Happening, Health, Link, Server, TimelineEntry, ToolChanges};
 use crate::sys::clock::Time;
 use crate::text;
 
@@ -14,6 +14,7 @@ pub fn progress(server: &Server, now: Time) -> String {
         Some(Link { state: LinkState::Retrying, retry: Some(retry), .. }) => {
             format!("{}/{}", retry.attempt, retry.of)
         }
+        _ if server.health() == Health::Listening => text::age(now.since(server.state.last_event)),
         link => text::age(now.since(link.map_or(server.state.last_event, |link| link.since))),
     }
 }

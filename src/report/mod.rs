@@ -1,6 +1,7 @@
 //! The state in words, for the commands and the inspector alike. Nothing here draws.
 
 pub mod action;
+pub mod binding;
 pub mod latency;
 pub mod link;
 pub mod mask;

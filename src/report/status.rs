@@ -1,19 +1,22 @@
 //! The home at a glance: what needs a person, each server's state, and what is in flight.
 
 use std::io::{self, Write};
+use std::time::Duration;
 
 use serde::Serialize;
 
 use super::mask::Secrets;
-use super::{link, summary};
+use super::{binding, link, summary};
 use crate::journal::LinkState;
-use crate::state::{Health, Operation, Process, Server, Survey};
+use crate::state::{Binding, Health, Operation, Process, Server, Survey};
 use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::mcp;
 
 /// `lanewatch status` lists this many of each kind of operation.
 const LISTED: usize = 20;
+/// For this long it lists a thread or a carrier that is no longer in use.
+const RECENT: Duration = Duration::from_hours(1);
 
 pub const NO_SERVERS: &str = "No server has run through lanewatch yet.";
 pub const HOW_TO_WRAP: [&str; 2] = [
@@ -130,12 +133,20 @@ pub fn json(survey: &Survey, now: Time) -> String {
             "output_bytes": process.bytes,
         })
     };
+    let (threads, carriers): (Vec<_>, Vec<_>) = binding::all(survey)
+        .into_iter()
+        .partition(|(_, binding)| matches!(binding, Binding::Thread(_)));
+    let bindings = |all: Vec<(usize, Binding<'_>)>| -> Vec<_> {
+        all.into_iter()
+            .map(|(place, each)| binding::json(&survey.servers[place], each, now))
+            .collect()
+    };
     let status = serde_json::json!({
         "servers": survey.shown().map(describe).collect::<Vec<_>>(),
         "needs_you": troubled.collect::<Vec<_>>(),
         "processes": processes(survey).map(process).collect::<Vec<_>>(),
-        "threads": [],
-        "carriers": [],
+        "threads": bindings(threads),
+        "carriers": bindings(carriers),
     });
     Secrets::Masked.json(&status.to_string())
 }
@@ -175,7 +186,16 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
             format!("{}, {} ago", summary::trouble(server, op), text::age(now.since(op.ended))),
         )
     };
-    section(out, "Needs you", troubled.len(), troubled.iter().take(LISTED).map(row).collect())?;
+    let binding_row = |&(place, each): &(usize, Binding<'_>)| {
+        let pin =
+            if let Binding::Carrier(carrier) = each { binding::pin(carrier, now) } else { "" };
+        let what = format!("{} {pin}", text::clip(&binding::authority(each), 60));
+        let server = survey.label(&survey.servers[place]);
+        vec![each.short_id().into(), each.word(now).into(), server, what, binding::note(each, now)]
+    };
+    let waiting: Vec<_> = binding::needing_person(survey, now).collect();
+    let rows = waiting.iter().map(binding_row).chain(troubled.iter().map(row)).take(LISTED);
+    section(out, "Needs you", waiting.len() + troubled.len(), rows.collect())?;
 
     let rows = servers().map(|server| {
         let tools = link::tools(server);
@@ -201,6 +221,15 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
     };
     section(out, "Processes", running.len(), running.iter().take(LISTED).map(row).collect())?;
 
+    let mut recent = binding::all(survey);
+    recent
+        .retain(|(_, each)| binding::is_current(*each, now) || now.since(each.changed()) < RECENT);
+    let (threads, carriers): (Vec<_>, Vec<_>) =
+        recent.into_iter().partition(|(_, each)| matches!(each, Binding::Thread(_)));
+    for (title, all) in [("Threads", threads), ("Carriers", carriers)] {
+        section(out, title, all.len(), all.iter().take(LISTED).map(binding_row).collect())?;
+    }
+
     let open: Vec<_> = servers().flat_map(|s| in_flight(s).map(move |op| (s, op))).collect();
     let row =
         |&(server, op): &(&Server, &Operation)| call(server, op, text::duration(op.elapsed(now)));
@@ -225,7 +254,7 @@ fn section(
         writeln!(out, "{}", line.trim_end())?;
     }
     if total > rows.len() {
-        writeln!(out, "  and {} more; `lanewatch ops` lists them", total - rows.len())?;
+        writeln!(out, "  and {} more; the inspector lists them", total - rows.len())?;
     }
     Ok(())
 }

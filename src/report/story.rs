@@ -73,11 +73,17 @@ pub fn outlook(server: &Server, op: &Operation, now: Time) -> Option<&'static st
             "The agent gets this result with its next tool call. Nothing will run again."
         }
         _ if !op.invites_retry() => return None,
+        _ if server.state.client_of(op).is_some_and(|client| client.is_host()) => {
+            "Nothing is replayed to an app-server's host, so the same request runs again."
+        }
         _ if observed => "In observe mode lanewatch changes nothing, so a retry runs again.",
         _ if was_warned => "The agent has been warned, so its next identical call runs.",
         OpState::InFlight => "It is being left to finish. A retry waits for it and runs nothing.",
         OpState::InDoubt => {
             "It may have happened, wholly or in part: check before you rerun it. A retry gets a warning first."
+        }
+        _ if history.is_bound => {
+            "Its answer holds only for its session, so a retry gets a warning first."
         }
         _ if !op.side_effects => {
             "A retry within a minute gets this result, if nothing has changed since."
@@ -214,6 +220,13 @@ fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
         Event::Resumed { .. } => {
             (Tone::Cure, "The client came back for the answer on a new stream.".into())
         }
+        Event::Stranded { thread, .. } => {
+            (Tone::Trouble, format!("Its thread {thread} was not loaded, and was not resumed."))
+        }
+        Event::Routed { carrier, session, .. } => (
+            Tone::Cure,
+            format!("It went through session {session}, to which {carrier} is pinned."),
+        ),
         Event::Unclaimed { .. } => {
             (Tone::Trouble, "Its handle has not been used for a minute.".into())
         }

@@ -2,8 +2,9 @@
 
 use super::mask::{MASK, Secrets};
 use crate::journal::{Event, GiveUp};
-use crate::state::{OpState, Operation, ProcessState, Server};
+use crate::state::{Binding, OpState, Operation, ProcessState, Server};
 use crate::text;
+use crate::wire::app_server;
 use crate::wire::json::{self, Object};
 use crate::wire::mcp::{self, Outcome};
 
@@ -35,11 +36,24 @@ pub fn arguments(server: &Server, op: &Operation, secrets: Secrets) -> String {
     }
     let Ok(request) = server.payload(op, op.request) else { return "(not in the lane)".into() };
     let path: &[&str] = match op.subject.method.as_str() {
-        mcp::CALL_TOOL => &["params", "arguments"],
+        mcp::CALL_TOOL | app_server::CALL_TOOL => &["params", "arguments"],
         mcp::INITIALIZE => &["params", "clientInfo"],
         _ => &["params"],
     };
-    summarise(Object::at(&request, path).unwrap_or_default(), secrets)
+    let mut arguments = Object::at(&request, path).unwrap_or_default();
+    // A thread's id would fill the row, and what a turn was asked says more than its settings.
+    if let Some(thread) = op.subject.conversation.as_ref().filter(|_| op.subject.tool.is_none())
+        && arguments.get("threadId").is_some()
+    {
+        arguments.remove("threadId");
+        arguments.set("thread", json::quote(Binding::shorten(thread)));
+        let input = json::find(&request, &["params", "input"]).and_then(json::items);
+        if let Some(text) = input.and_then(|items| json::find(items.first()?, &["text"])) {
+            arguments.remove("input");
+            arguments.set("message", text);
+        }
+    }
+    summarise(arguments, secrets)
 }
 
 pub fn summarise(mut arguments: Object<'_>, secrets: Secrets) -> String {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::from_client::Start;
 use super::{Effect, Engine};
 use crate::journal::lane::Record;
-use crate::journal::{Action, ClientId, Event, LinkId, LinkState, Medium, OpNumber, Party};
+use crate::journal::{Action, ClientId, Event, LinkId, LinkState, Medium, OpNumber, Party, Risk};
 use crate::state::{Operation, State};
 use crate::sys::clock::Time;
 use crate::wire::json::{self, Object};
@@ -30,6 +30,12 @@ pub enum Order {
     HandBack(OpNumber),
     Reconnect,
     Restart,
+    /// With the risks that the person has been shown.
+    Resume(String, Vec<Risk>),
+    Pin(String),
+    Unpin(String),
+    /// For a thread or a carrier.
+    DismissBinding(String),
 }
 
 impl<M: Medium> Engine<M> {
@@ -96,12 +102,35 @@ impl<M: Medium> Engine<M> {
                     .into_iter()
                     .for_each(|link| self.restart(now, link, "you asked for a restart"));
             }
+            Order::Resume(ref thread, ref accepted) => {
+                self.act_on_binding(Action::Resume, thread)?;
+                self.resume_for_operator(thread, accepted)
+                    .context("its app-server is not running")?;
+            }
+            Order::Pin(ref carrier) => {
+                self.act_on_binding(Action::Pin, carrier)?;
+                self.pin(carrier);
+            }
+            Order::Unpin(ref carrier) => {
+                self.act_on_binding(Action::Unpin, carrier)?;
+                self.unpin(carrier);
+            }
+            Order::DismissBinding(ref id) => self.act_on_binding(Action::Dismiss, id)?,
             Order::Stop => {
                 self.emit(Event::Operator { action: Action::Stop, op: None });
                 self.stop_links(now, "the server was stopped with lanewatch");
             }
         }
         Ok(None)
+    }
+
+    fn act_on_binding(&mut self, action: Action, id: &str) -> Result<()> {
+        let binding = self.state.binding(id).context("its keeper no longer remembers it")?;
+        if let Some(obstacle) = self.state.binding_obstacle(action, binding, self.now) {
+            bail!(obstacle);
+        }
+        self.emit(Event::OperatorOn { action, id: id.to_owned() });
+        Ok(())
     }
 
     fn permitted(&self, action: Action, op: OpNumber) -> Result<&Operation> {

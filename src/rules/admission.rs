@@ -15,6 +15,8 @@ pub enum Obstacle {
     /// Another call has to end first.
     Wait,
     Refusal(String),
+    /// It belongs on another link.
+    Elsewhere(LinkId),
     /// It has had its answer from lanewatch.
     Answered,
 }
@@ -43,7 +45,10 @@ impl<M: Medium> Engine<M> {
         let link = &self.links[&link];
         let checks_headers =
             || link.serves_http && link.tool(tool).is_some_and(|tool| !tool.mirrored.is_empty());
-        link.settings.asks_for_ids() || link.profile.drives_processes(tool) || checks_headers()
+        link.settings.asks_for_ids()
+            || link.profile.drives_processes(tool)
+            || link.profile.carrier.is_some()
+            || checks_headers()
     }
 
     /// The request as it is to be sent, if that differs.
@@ -57,6 +62,7 @@ impl<M: Medium> Engine<M> {
         if !self.check_parameters(link, op, request, tool) {
             return Err(Obstacle::Answered);
         }
+        self.admit_carrier_call(link, op, tool)?;
         let mut arguments = request.arguments();
         let count = arguments.0.len();
         self.admit_key(link, op, request, tool, &mut arguments)?;
@@ -76,6 +82,10 @@ impl<M: Medium> Engine<M> {
         match obstacle {
             Obstacle::Wait => self.link(link).held.push(queued),
             Obstacle::Refusal(reason) => self.refuse(op, &reason),
+            Obstacle::Elsewhere(other) => {
+                self.calls.entry(op).and_modify(|call| call.link = other);
+                self.enqueue_request(op, &queued.line);
+            }
             Obstacle::Answered => {}
         }
     }
@@ -116,6 +126,7 @@ impl<M: Medium> Engine<M> {
         op: OpNumber,
         concern: &Concern,
         succeeded: bool,
+        diagnosis: Option<String>,
         line: String,
     ) -> String {
         let amended = match *concern {
@@ -131,6 +142,9 @@ impl<M: Medium> Engine<M> {
             Concern::Write { ref files } if succeeded => self.add_hashes(op, files, &line),
             _ => None,
         };
+        let diagnosed =
+            |words: String| self.with_notice(op, amended.as_deref().unwrap_or(&line), &words);
+        let amended = diagnosis.and_then(diagnosed).or(amended);
         let amended = self.add_hand_backs(op, amended.as_deref().unwrap_or(&line)).or(amended);
         amended.inspect(|line| _ = self.record_own_answer(op, line)).unwrap_or(line)
     }

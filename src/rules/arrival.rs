@@ -107,7 +107,7 @@ impl<M: Medium> Engine<M> {
         if known && request.method != mcp::INITIALIZE {
             return;
         }
-        let agent = request.client();
+        let agent = self.dialect(self.clients[&id].link).client(request);
         let (client, salt) = (&self.clients[&id], &self.salt);
         let Some(link) = self.links.get_mut(&client.link) else { return };
         if !client.is_http {

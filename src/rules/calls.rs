@@ -26,6 +26,8 @@ pub struct Call {
     pub next_progress: Time,
     pub concern: Concern,
     pub gate: Gate,
+    /// Whether it carries a carrier's secret, and so stands or falls by that.
+    pub bears_secret: bool,
     pub resends: u32,
     /// The end of its last rest.
     pub rested: Time,
@@ -45,6 +47,8 @@ pub enum Gate {
     Proven,
     /// It is a subscription whose stream has just broken.
     Resting,
+    /// It is for an app-server, and waits while its thread is being resumed.
+    Thread,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,6 +76,7 @@ impl Call {
             next_progress: Time(0),
             concern: Concern::None,
             gate: Gate::Open,
+            bears_secret: false,
             resends: 0,
             rested: Time(0),
             parameters: None,
@@ -106,7 +111,8 @@ impl<M: Medium> Engine<M> {
         let (state, kind, gave_up) = (operation.state, operation.kind(), operation.gave_up());
         let outcome = response.outcome();
         let unwanted = call.waiter.is_none() && (gave_up.is_some() || !state.is_open());
-        let record = Record::new(Party::Server, call.link).about(op);
+        let secret_fields = self.secrets_in_response(call.link, operation, response);
+        let record = Record { secret_fields, ..Record::new(Party::Server, call.link).about(op) };
         let span = self
             .record(record.withheld(unwanted.then_some("the client has given up")), response.line);
 
@@ -128,6 +134,7 @@ impl<M: Medium> Engine<M> {
             self.learn_from(op, call.link, response, span);
         }
         self.study(call.link, op, &call.concern, response, span);
+        let diagnosis = self.study_carrier(&call, op, response);
 
         if let Some(waiter) = call.waiter {
             if let (Outcome::Task, Some(token), Stage::Sent { upstream }) =
@@ -148,7 +155,14 @@ impl<M: Medium> Engine<M> {
                     None => json::splice(response.line, &mut [(id, &waiter.id)]),
                 };
             if kind == MethodKind::Tool && gave_up.is_none() {
-                line = self.amend(call.link, op, &call.concern, outcome == Outcome::Ok, line);
+                line = self.amend(
+                    call.link,
+                    op,
+                    &call.concern,
+                    outcome == Outcome::Ok,
+                    diagnosis,
+                    line,
+                );
             } else {
                 line = self.amend_list(call.link, op, line);
             }
@@ -166,7 +180,9 @@ impl<M: Medium> Engine<M> {
         match self.state.operation(op).map(|op| op.subject.method.as_str()) {
             Some(mcp::LIST_TOOLS) => _ = self.take_tools_page(link, response),
             Some(mcp::INITIALIZE | mcp::DISCOVER) => {
-                let Some((server, names)) = mcp::introduction(response.line) else { return };
+                let Some((server, names)) = self.dialect(link).introduction(response.line) else {
+                    return;
+                };
                 if self.has_method(op, mcp::INITIALIZE) {
                     let link = self.link(link);
                     (link.introduction, link.has_handshake) =
@@ -201,8 +217,10 @@ impl<M: Medium> Engine<M> {
         if let Stage::Sent { upstream } = stage {
             call.stage = Stage::Withdrawn { upstream };
             // The specification forbids cancelling `initialize`.
-            if self.state.operation(op).is_some_and(|op| op.subject.method != mcp::INITIALIZE) {
-                self.say_to_server(link, Some(op), answer::cancellation(upstream, reason));
+            if let Some(line) = self.dialect(link).cancellation(upstream, reason)
+                && !self.has_method(op, mcp::INITIALIZE)
+            {
+                self.say_to_server(link, Some(op), line);
             }
         }
         self.close_withdrawn(op, reason);
@@ -264,10 +282,11 @@ impl<M: Medium> Engine<M> {
     }
 
     pub(super) fn error_for(&self, op: OpNumber, waiter: &Waiter, words: &str) -> String {
-        match self.state.operation(op).map(|op| op.kind()) {
+        let (kind, link) = self.state.operation(op).map(|op| (op.kind(), op.link)).unzip();
+        self.dialect(link.unwrap_or_default()).spell(match kind {
             Some(MethodKind::Tool) => answer::tool_error(&waiter.id, waiter.era, words),
             _ => answer::error(&waiter.id, answer::PROXY_ERROR, words),
-        }
+        })
     }
 
     pub(super) fn take_waiter(&mut self, op: OpNumber) -> Option<Waiter> {

@@ -8,6 +8,7 @@ use super::{Effect, Engine, Ticket};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
+use crate::wire::dialect::Dialect;
 use crate::wire::http::{BAD_REQUEST, Rejection};
 use crate::wire::lines::{Damage, Line};
 use crate::wire::mcp::{self, MethodKind};
@@ -15,7 +16,7 @@ use crate::wire::message::{Malformed, Message, Notification, Request, Response};
 use crate::wire::{answer, json};
 
 /// Requests that one client may have open at once.
-const MOST_OPEN: usize = 100_000;
+pub const MOST_OPEN: usize = 100_000;
 
 const MOST_IN_BATCH: usize = 10_000;
 
@@ -58,7 +59,10 @@ impl<M: Medium> Engine<M> {
 
     fn client_message(&mut self, source: Source<'_>, line: Line<'_>) {
         let Some(link) = self.clients.get(&source.client).map(|client| client.link) else { return };
-        match line.message() {
+        if self.is_host(source.client, &line) {
+            return self.host_message(source, link, line);
+        }
+        match line.message(Dialect::Mcp) {
             Ok(Message::Request(request)) => return self.client_request(source, &request),
             Ok(Message::Notification(note)) if note.method == mcp::CANCELLED => {
                 self.client_cancelled(source.client, &note);
@@ -112,13 +116,17 @@ impl<M: Medium> Engine<M> {
         let is_plain = gate == Gate::Open
             && tool.as_deref().is_none_or(|tool| !self.needs_admission(link, tool));
         let sent_as = (runs && is_plain && own.is_open()).then(|| self.upstream_id(link));
-        let record = Record { sent_as, ..Record::new(Party::Client, link).about(op) };
+        let secret_fields = self.secrets_in_request(link, tool.as_deref(), request);
+        let bears_secret = !secret_fields.is_empty();
+        let record =
+            Record { sent_as, secret_fields, ..Record::new(Party::Client, link).about(op) };
         let span = self.record(record, request.line);
         let start = if sent_as.is_some() { Start::Sent } else { Start::Queued };
         self.begin(op, (client, link), request, tool, span, start);
         self.await_answer(op, source, request);
         self.calls.entry(op).and_modify(|call| {
-            (call.gate, call.parameters) = (gate, source.parameters.map(Vec::from))
+            (call.gate, call.bears_secret) = (gate, bears_secret);
+            call.parameters = source.parameters.map(Vec::from);
         });
 
         let goes_on = match gate {
@@ -154,7 +162,7 @@ impl<M: Medium> Engine<M> {
     }
 
     /// Says whether the last keeper had this request, and it is settled from the files.
-    fn inherit(&mut self, source: Source<'_>, request: &Request<'_>) -> bool {
+    pub(super) fn inherit(&mut self, source: Source<'_>, request: &Request<'_>) -> bool {
         let client = self.clients.get_mut(&source.client);
         let Some(earlier) = client.and_then(|client| client.inherited.remove(request.id)) else {
             return false;
@@ -193,7 +201,7 @@ impl<M: Medium> Engine<M> {
         self.calls.insert(op, Call::new(link));
     }
 
-    fn await_answer(&mut self, op: OpNumber, source: Source<'_>, request: &Request<'_>) {
+    pub(super) fn await_answer(&mut self, op: OpNumber, source: Source<'_>, request: &Request<'_>) {
         let waiter = Waiter::new(source.client, request, source.batch, source.ticket);
         self.add_waiter(op, &waiter);
         self.calls.entry(op).and_modify(|call| call.waiter = Some(waiter));
@@ -205,9 +213,9 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn client_notification(&mut self, link: LinkId, note: &Notification<'_>) {
+    pub(super) fn client_notification(&mut self, link: LinkId, note: &Notification<'_>) {
         let own = self.link(link);
-        let withheld = if note.method == mcp::INITIALIZED
+        let withheld = if note.method == own.dialect.initialized()
             && std::mem::replace(&mut own.is_initialized, true)
         {
             Some("the server has had its handshake")
@@ -222,7 +230,7 @@ impl<M: Medium> Engine<M> {
 
     /// Goes past any queue: the server may need it to answer what the queue is waiting for.
     /// Says whether the server has asked for it.
-    fn client_response(&mut self, link: LinkId, response: &Response<'_>) -> bool {
+    pub(super) fn client_response(&mut self, link: LinkId, response: &Response<'_>) -> bool {
         let question = response.id.and_then(|id| Some((id, self.take_question(link, id)?)));
         let withheld = question.is_none().then_some("the server is not waiting for it");
         self.record(Record::new(Party::Client, link).withheld(withheld), response.line);
@@ -234,11 +242,11 @@ impl<M: Medium> Engine<M> {
     }
 
     /// Fails the one request or question that the line belongs to.
-    fn damaged_client_line(&mut self, source: Source<'_>, damage: &Damage<'_>) {
+    pub(super) fn damaged_client_line(&mut self, source: Source<'_>, damage: &Damage<'_>) {
         let (Source { client, batch, .. }, link) = (source, self.clients[&source.client].link);
         let fault = damage.to_string();
         let record = Record::new(Party::Client, link).withheld(&*fault);
-        match Message::parse(&damage.outline) {
+        match Message::read(&damage.outline, self.dialect(link)) {
             Ok(Message::Request(request)) => {
                 let op = self.state.last_op.next();
                 let span = self.record_text(record.about(op), damage.evidence());
@@ -263,7 +271,8 @@ impl<M: Medium> Engine<M> {
                     _ => (answer::PARSE_ERROR, None),
                 };
                 let text = format!("lanewatch: the line is {fault}");
-                let line = answer::error(id.unwrap_or("null"), code, &text);
+                let line =
+                    self.dialect(link).spell(answer::error(id.unwrap_or("null"), code, &text));
                 self.record(Record::ours(Party::Client, link), &line);
                 self.complain(client, batch, line);
             }

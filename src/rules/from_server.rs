@@ -10,6 +10,7 @@ use super::{Engine, Route};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, Span};
 use crate::sys::clock::Time;
+use crate::wire::dialect::Dialect;
 use crate::wire::http::{FORBIDDEN, Rejection};
 use crate::wire::lines::{Damage, Line};
 use crate::wire::message::{Message, Notification, Response, decode};
@@ -51,7 +52,7 @@ impl<M: Medium> Engine<M> {
         let Some(own) = self.links.get_mut(&link) else { return };
         own.pulse.last_heard = now;
         match line.batch() {
-            Some(members) if members.iter().any(|member| member.message().is_ok()) => {
+            Some(members) if members.iter().any(|member| member.message(Dialect::Mcp).is_ok()) => {
                 members.into_iter().for_each(|member| self.server_message(link, within, member));
             }
             _ => self.server_message(link, within, line),
@@ -80,7 +81,9 @@ impl<M: Medium> Engine<M> {
     }
 
     fn server_message(&mut self, link: LinkId, within: Option<u64>, line: Line<'_>) {
-        match line.message() {
+        let dialect = self.dialect(link);
+        match line.message(dialect) {
+            Ok(message) if dialect == Dialect::AppServer => self.app_server_message(link, &message),
             Ok(Message::Response(response)) => self.server_response(link, &response),
             Ok(Message::Request(request)) => self.server_question(link, within, &request),
             Ok(Message::Notification(note)) => match &*note.method {
@@ -92,7 +95,7 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn upstream(&self, link: LinkId, id: &str) -> Option<Upstream> {
+    pub(super) fn upstream(&self, link: LinkId, id: &str) -> Option<Upstream> {
         self.links[&link].upstream.get(&own_id(id)?).copied()
     }
 
@@ -123,7 +126,7 @@ impl<M: Medium> Engine<M> {
         Some((waiter.client, waiter.route()))
     }
 
-    fn everyone(&self, link: LinkId, line: &str) -> Vec<(Recipient, String)> {
+    pub(super) fn everyone(&self, link: LinkId, line: &str) -> Vec<(Recipient, String)> {
         self.links[&link]
             .clients
             .iter()
@@ -131,7 +134,7 @@ impl<M: Medium> Engine<M> {
             .collect()
     }
 
-    fn server_response(&mut self, link: LinkId, response: &Response<'_>) {
+    pub(super) fn server_response(&mut self, link: LinkId, response: &Response<'_>) {
         let record = Record::new(Party::Server, link);
         // An error about a request that the server could not read has no id to remap.
         let Some(id) = response.id else {
@@ -163,6 +166,7 @@ impl<M: Medium> Engine<M> {
             Upstream::Resumption(wish) => {
                 self.turn_away(wish.ticket, Rejection::with_status(FORBIDDEN))
             }
+            Upstream::Revival => _ = self.revival_answered(link, id, response),
             Upstream::Call(_) | Upstream::Arrangement => {}
         }
     }
@@ -267,9 +271,10 @@ impl<M: Medium> Engine<M> {
     /// Never forwarded. If it can be told which call or question it belongs to, that one fails.
     fn damaged_server_line(&mut self, link: LinkId, damage: &Damage<'_>) {
         let fault = damage.to_string();
-        let outline = Message::parse(&damage.outline);
+        let outline = Message::read(&damage.outline, self.dialect(link));
         let member = |name| json::find(&damage.outline, &[name]);
-        let is_response = member("jsonrpc").is_some() && member("method").is_none();
+        let is_response = matches!(outline, Ok(Message::Response(_)))
+            || member("jsonrpc").is_some() && member("method").is_none();
         let op = match member("id").filter(|_| is_response).and_then(|id| self.upstream(link, id)) {
             Some(Upstream::Call(op)) => Some(op),
             Some(Upstream::Poll(process)) => {

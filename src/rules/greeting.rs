@@ -109,7 +109,7 @@ impl<M: Medium> Engine<M> {
             (link.has_handshake, link.is_initialized) = (true, true);
             link.introduction = Some(response.line.to_owned());
             let arrangements: Vec<_> = link.arrangements.values().cloned().collect();
-            self.say_to_server(id, None, answer::notification(mcp::INITIALIZED));
+            self.say_to_server(id, None, answer::notification(self.dialect(id).initialized()));
             for line in &arrangements {
                 let Ok(Message::Request(request)) = Message::parse(line) else { continue };
                 let params = Object::at(line, &["params"]).unwrap_or_default();
@@ -135,7 +135,6 @@ impl<M: Medium> Engine<M> {
     /// The server has answered a client, or a keepalive. A greeting is not enough to show it as
     /// connected: some servers answer once and exit.
     pub(super) fn link_answered(&mut self, id: LinkId, response: &Response<'_>) {
-        let now = self.now;
         let link = self.link(id);
         link.has_worked |= response.result.is_some();
         let is_first = !std::mem::replace(&mut link.has_answered, true);
@@ -144,6 +143,12 @@ impl<M: Medium> Engine<M> {
                 self.start_grace(id)
             };
         }
+        self.show_steady(id);
+    }
+
+    pub(super) fn show_steady(&mut self, id: LinkId) {
+        let now = self.now;
+        let link = self.link(id);
         if link.pulse.is_steady || !matches!(link.phase, Phase::Open | Phase::Listing) {
             return;
         }

@@ -2,7 +2,7 @@
 
 use super::retry::Asker;
 use super::{Engine, notices};
-use crate::config::HandBack;
+use crate::config::Initiative;
 use crate::journal::{Event, LinkId, Medium, OpNumber};
 use crate::state::Operation;
 use crate::wire::answer::{self, Notice};
@@ -61,7 +61,7 @@ impl<M: Medium> Engine<M> {
     fn due_with(&self, op: OpNumber) -> Option<Vec<OpNumber>> {
         let carrier = self.state.operation(op)?;
         let settings = &self.clients.get(&carrier.client)?.settings;
-        let is_auto = settings.hand_back == HandBack::Auto;
+        let is_auto = settings.hand_back == Initiative::Auto;
         let is_due = |earlier: &&Operation| {
             let history = earlier.history();
             let is_recent = |since| self.now.since(since) <= settings.retry_window;
@@ -86,7 +86,8 @@ impl<M: Medium> Engine<M> {
     /// As stored, with names for secrets: a quotation is cut and escaped anew, and a secret
     /// would not be recognised in it.
     fn gist_of(&self, op: &Operation) -> Option<String> {
-        Some(mcp::gist(&self.recording.stored(op.number, op.receipt()?)?))
+        let receipt = op.receipt().filter(|_| !op.history().is_bound)?;
+        Some(mcp::gist(&self.recording.stored(op.number, receipt)?))
     }
 
     /// What a warning on this link may say of an earlier call's result. A handle that means

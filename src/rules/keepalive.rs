@@ -41,7 +41,11 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn await_keepalive(&mut self, id: LinkId) {
         let link = &self.links[&id];
-        if link.pulse.sent.is_none() && link.has_worked && !link.settings.observes() {
+        if link.pulse.sent.is_none()
+            && link.has_worked
+            && !link.settings.observes()
+            && link.dialect.has_ping()
+        {
             self.timers.set(Timer::Keepalive(id), link.pulse.last_heard + link.settings.keepalive);
         }
     }
@@ -71,6 +75,9 @@ impl<M: Medium> Engine<M> {
         let (interval, pulse) = (link.settings.keepalive, &mut link.pulse);
         if !matches!(link.phase, Phase::Open | Phase::Listing) {
             return;
+        }
+        if !link.dialect.has_ping() {
+            return self.show_steady(id);
         }
         match pulse.sent.take() {
             Some(sent) if pulse.last_heard > sent => pulse.misses = 0,
@@ -140,6 +147,7 @@ impl<M: Medium> Engine<M> {
             .chain(link.queue.iter().filter_map(|queued| queued.request))
             .any(is_open)
             && !self.has_orphan(id)
+            && !self.has_pin(id)
     }
 
     pub(super) fn idle_expired(&mut self, id: LinkId) {

@@ -8,12 +8,14 @@ use globset::GlobSet;
 use super::keepalive::Pulse;
 use super::outage::Outage;
 use super::streams::Resumption;
+use super::threads::Threads;
 use super::{Effect, Engine};
 use crate::config::Settings;
 use crate::config::profile::Profile;
 use crate::journal::{ClientId, Event, LinkId, LinkState, Medium, OpNumber};
 use crate::sys::clock::Time;
 use crate::wire::answer;
+use crate::wire::dialect::Dialect;
 use crate::wire::json::Object;
 use crate::wire::mcp::Tool;
 
@@ -22,6 +24,8 @@ pub struct Link {
     pub clients: Vec<ClientId>,
     /// Its client's, which still apply after that has left.
     pub settings: Settings,
+    pub dialect: Dialect,
+    pub threads: Threads,
     pub identity: Identity,
     /// Those who had its client's HTTP session before, under other credentials.
     pub earlier_callers: Vec<String>,
@@ -132,6 +136,8 @@ pub enum Upstream {
     /// The same for a stream that is to be resumed.
     Resumption(Resumption),
     Arrangement,
+    /// A step in resuming a thread.
+    Revival,
 }
 
 impl Upstream {
@@ -151,6 +157,8 @@ impl Link {
             clients: vec![client],
             read_only: settings.read_only.matcher(),
             settings,
+            dialect: Dialect::Mcp,
+            threads: Threads::default(),
             identity: Identity::default(),
             earlier_callers: Vec::new(),
             is_local: true,
@@ -197,6 +205,10 @@ impl Link {
         self.clients.push(client);
         self.keeps_orphans = true;
         (self.read_only, self.settings) = (settings.read_only.matcher(), settings);
+    }
+
+    pub fn outlives_client(&self) -> bool {
+        self.dialect.lingers() && !self.settings.observes()
     }
 
     pub fn is_lingering(&self) -> bool {
@@ -256,6 +268,10 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn link_ids(&self) -> Vec<LinkId> {
         self.links.keys().copied().collect()
+    }
+
+    pub(super) fn dialect(&self, link: LinkId) -> Dialect {
+        self.links.get(&link).map(|link| link.dialect).unwrap_or_default()
     }
 
     pub(super) fn is_remote(&self) -> bool {

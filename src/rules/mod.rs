@@ -8,6 +8,7 @@ mod admission;
 mod arrival;
 mod calls;
 mod cancel;
+mod carriers;
 mod clients;
 mod from_client;
 mod from_server;
@@ -19,6 +20,7 @@ mod keys;
 mod links;
 mod notices;
 mod outage;
+mod pinning;
 mod polling;
 mod processes;
 mod questions;
@@ -32,6 +34,7 @@ mod takeover;
 mod teardown;
 #[cfg(test)]
 pub mod tests;
+mod threads;
 mod timers;
 mod tools;
 
@@ -87,6 +90,11 @@ pub enum Effect {
     CloseInput(LinkId),
     /// TERM, then KILL, to the server's process group.
     EndGroup(LinkId),
+    /// Look in the other servers' files, then call [`Engine::thread_found`].
+    FindThread {
+        link: LinkId,
+        thread: String,
+    },
     /// The client has left its own link for one that was lingering.
     Rewire {
         client: ClientId,
@@ -234,12 +242,15 @@ impl<M: Medium> Engine<M> {
                 Timer::Keepalive(link) => self.keepalive_due(link),
                 Timer::Idle(link) => self.idle_expired(link),
                 Timer::Claim(process) => self.claim_expired(process),
+                Timer::Revival(link) => self.wake_revivals(link),
+                Timer::Expiry(link) => self.expire_carriers(link),
             }
         }
     }
 
     /// Writes the lane, then the journal, and gives out the effects that waited for that.
     pub fn flush(&mut self) -> Vec<Effect> {
+        self.begin_revivals();
         self.release_held();
         self.watch_orphans();
         self.wind_down();
@@ -320,6 +331,7 @@ impl<M: Medium> Engine<M> {
 
     /// Records and sends a message of lanewatch's own.
     fn say_to_server(&mut self, link: LinkId, op: Option<OpNumber>, line: String) {
+        let line = self.dialect(link).spell(line);
         self.record(Record::ours(Party::Server, link).about(op), &line);
         self.effects.push(Effect::ToServer { link, line, request: None });
     }

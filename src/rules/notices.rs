@@ -3,7 +3,7 @@
 use super::guard::EXPECTED_HASH;
 use super::processes::Handed;
 use crate::config::profile::ProcessTools;
-use crate::journal::{OpId, WarnReason};
+use crate::journal::{Carrier, CarrierState, OpId, WarnReason};
 use crate::state::{OpState, Operation, Process};
 use crate::sys::clock::Time;
 use crate::text;
@@ -153,6 +153,40 @@ pub fn handed_over(
         when(original.began, now),
         quotation(result),
     )
+}
+
+pub fn pairing_stays_behind(carrier: &Carrier) -> String {
+    format!(
+        "[lanewatch] The server binds this pairing to one MCP session, and your calls have come on \
+         different sessions, so it will not carry over to a call on another. {}",
+        how_to_pin(carrier)
+    )
+}
+
+pub fn carrier_denied(carrier: &Carrier, resume: &str, now: Time) -> String {
+    let (id, state) = (&carrier.id, carrier.state_at(now));
+    match (state, &carrier.reason) {
+        (CarrierState::Broken, Some(reason)) => format!(
+            "[lanewatch] Your pairing with {id} is broken: {reason}. The server binds a pairing to one \
+             MCP session. Call {resume} again, and then this tool on the same session. {}",
+            how_to_pin(carrier)
+        ),
+        _ => format!(
+            "[lanewatch] The carrier {id} is {}. Ask the user for a new pairing.",
+            state.word()
+        ),
+    }
+}
+
+fn how_to_pin(carrier: &Carrier) -> String {
+    match carrier.conversation {
+        Some(_) => {
+            format!("The user can keep it across sessions, with `lanewatch pin {}`.", carrier.id)
+        }
+        None => {
+            "It cannot be kept across sessions, since your calls carry no conversation id.".into()
+        }
+    }
 }
 
 fn when(at: Time, now: Time) -> String {

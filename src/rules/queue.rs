@@ -160,6 +160,7 @@ impl<M: Medium> Engine<M> {
                         .any(|op| self.has_method(op, mcp::INITIALIZE))
             }
             Gate::Resting => true,
+            Gate::Thread => self.awaits_thread(id, op, &request),
             Gate::Unproven | Gate::Proving | Gate::Proven => self.awaits_proof(id, op, &request),
         };
         if is_held {

@@ -10,8 +10,8 @@ use crate::journal::lane::Record;
 use crate::journal::{Event, LinkId, LinkState, Medium, OpNumber, Party};
 use crate::sys::clock::Time;
 use crate::wire::http::{BAD_GATEWAY, MirroredArgument, Rejection, UNAVAILABLE};
-use crate::wire::json;
 use crate::wire::message::Message;
+use crate::wire::{json, mcp};
 
 /// How often a call that provably never ran is sent again.
 const MOST_RESENDS: u32 = 2;
@@ -166,6 +166,7 @@ impl<M: Medium> Engine<M> {
 
     /// A server that loses each new session at once is as good as down.
     fn renew_session(&mut self, id: LinkId) {
+        self.lose_bindings(id, "the server restarted, or ended the session");
         let now = self.now;
         let link = self.link(id);
         (link.has_handshake, link.last_break) = (false, now);
@@ -202,6 +203,17 @@ impl<M: Medium> Engine<M> {
             self.link(id).outage = Outage { needs_auth: true, ..Default::default() };
             let reason = format!("the server refuses the credential (HTTP {})", rejection.status);
             self.set_link_state(id, LinkState::NeedsAuth, Some(reason));
+        }
+        if matches!(rejection.status, 404 | 405)
+            && op.is_some_and(|op| self.has_method(op, mcp::INITIALIZE))
+        {
+            let reason = format!(
+                "the URL answers HTTP {}; check its path, which is often /mcp",
+                rejection.status
+            );
+            let tell = |&client| Effect::Tell { client, text: reason.clone() };
+            self.effects.extend(self.links[&id].clients.iter().map(tell));
+            self.set_link_state(id, LinkState::Connecting, Some(reason));
         }
         match purpose {
             Upstream::Call(op) => return self.reject(op, rejection),

@@ -71,6 +71,10 @@ impl<M: Medium> Engine<M> {
         own.last_id = u64::from(link.0) << 32;
         (own.handshake, own.has_worked) = (handshake, has_begun && is_established);
 
+        if let Some(handshake) = own.handshake.clone() {
+            self.recognise_host(link, &Line::Whole(handshake.as_bytes()));
+        }
+
         let unsettled =
             |op: &&Operation| op.client == id && !op.history().by_operator && !was_sent(op.number);
         let mut repeats = Vec::new();

@@ -269,6 +269,7 @@ impl<M: Medium> Engine<M> {
     pub(super) fn suits(&self, link: LinkId, earlier: &Operation) -> bool {
         let process = earlier.history().process.and_then(|number| self.state.processes.get(number));
         match earlier.outcome {
+            _ if earlier.history().is_bound => false,
             Some(Outcome::Task | Outcome::InputRequired) => {
                 self.is_remote()
                     || link == earlier.link && self.state.has_run_since(link, earlier.ended)

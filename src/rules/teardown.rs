@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use super::calls::Stage;
+use super::carriers::SESSION_ENDED;
 use super::links::{Link, Phase, Plan, Queued, Upstream};
 use super::outage::Outage;
 use super::timers::Timer;
@@ -68,7 +69,7 @@ impl<M: Medium> Engine<M> {
         }
         if let Some(client) = client {
             let awaits = self.clients[&client].waiting.iter().any(|(_, op)| is_call(*op));
-            if link.phase == Phase::Starting || awaits && !link.settings.observes() {
+            if link.phase == Phase::Starting || awaits && link.outlives_client() {
                 return;
             }
         }
@@ -77,7 +78,8 @@ impl<M: Medium> Engine<M> {
             link.calls().into_iter().filter_map(operation).any(Operation::may_have_effect);
         let is_lingering =
             self.state.links.get(&id).is_some_and(|link| link.state == LinkState::Lingering);
-        if (finishing || self.has_orphan(id)) && !link.settings.observes() {
+        let has_work = finishing || self.has_orphan(id);
+        if (has_work || self.has_pin(id)) && link.outlives_client() {
             let (until, is_up) =
                 (self.now + link.settings.linger, link.is_open() && !link.outage.needs_auth);
             client.into_iter().for_each(|client| self.release(client, 0));
@@ -86,7 +88,10 @@ impl<M: Medium> Engine<M> {
                 self.timers.set(Timer::Abandon(id), until);
             }
             if is_up && !is_lingering {
-                let reason = "its client has left work running, which the next one can take over";
+                let reason = match has_work {
+                    true => "its client has left work running, which the next one can take over",
+                    false => "it is kept open for a pinned carrier",
+                };
                 self.set_link_state(id, LinkState::Lingering, Some(reason.into()));
             }
             return;
@@ -190,6 +195,8 @@ impl<M: Medium> Engine<M> {
         [Timer::Grace, Timer::Listing].into_iter().for_each(|timer| self.timers.clear(timer(id)));
         self.stop_keepalives(id);
         self.lose_processes(id);
+        self.lose_threads(id, &reason);
+        self.lose_bindings(id, if recovers { "the server restarted" } else { SESSION_ENDED });
 
         let is_older = was_probed && exit.is_some() && recovers && !self.has_stored_discovery(id);
         let comes_back =
@@ -270,9 +277,10 @@ impl<M: Medium> Engine<M> {
             self.release(client, status);
         }
         self.stop_keepalives(id);
+        self.lose_bindings(id, SESSION_ENDED);
         self.links.remove(&id);
         self.recording.set_unaccepted(id, Vec::new());
-        [Timer::Restart, Timer::Abandon, Timer::Idle]
+        [Timer::Restart, Timer::Abandon, Timer::Idle, Timer::Revival]
             .into_iter()
             .for_each(|timer| self.timers.clear(timer(id)));
         match self.state.links.get(&id).map(|link| (link.state, link.reason.clone())) {

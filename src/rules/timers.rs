@@ -26,6 +26,10 @@ pub enum Timer {
     Idle(LinkId),
     /// Behind a public URL, this process's handle should have been used by now.
     Claim(OpNumber),
+    /// A thread that is being resumed has had its time, or is due another look.
+    Revival(LinkId),
+    /// A carrier that the link holds expires.
+    Expiry(LinkId),
     /// The server may be started again.
     Restart(LinkId),
     /// Calls have waited long enough for the tool list.

@@ -22,7 +22,7 @@ impl<M: Medium> Engine<M> {
                 let link = &self.links[&link];
                 link.has_side_effects(name, link.tool(name).is_some_and(|tool| tool.read_only))
             }
-            _ => true,
+            _ => !self.dialect(link).only_reads(method),
         }
     }
 

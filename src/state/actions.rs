@@ -1,11 +1,11 @@
 //! What a person may do to an operation. The keeper, the commands and the inspector all ask here.
 
-use super::{OpState, Operation, State};
+use super::{Client, OpState, Operation, State};
 use crate::config::Mode;
 use crate::journal::{Action, ClientId};
 use crate::wire::mcp::MethodKind;
 
-const OBSERVED: &str = "its client runs with mode = \"observe\"";
+pub(super) const OBSERVED: &str = "its client runs with mode = \"observe\"";
 
 impl State {
     /// Why the action cannot run on this operation, if it cannot.
@@ -17,6 +17,19 @@ impl State {
         match action {
             _ if on_process.contains(&action) && process.is_none() => Some("it started no process"),
             Action::Attach => None,
+            Action::Resume => Some("it is not a thread"),
+            Action::Pin | Action::Unpin => Some("it is not a carrier"),
+            Action::Replay | Action::Rerun | Action::Cancel
+                if self.client_of(op).is_some_and(Client::is_host) =>
+            {
+                Some("it is a request to an app-server, which only its host makes and cancels")
+            }
+            Action::Replay if op.history().is_bound => {
+                Some("its answer holds only for the session that it ran on")
+            }
+            Action::Rerun if op.history().is_bound => {
+                Some("it needs a carrier, which only the agent may use")
+            }
             _ if on_process.contains(&action) && observed => Some(OBSERVED),
             Action::Input | Action::Interrupt if !process?.is_running() => Some("it has ended"),
             Action::HandBack if !process?.is_running() && !process?.is_owed() => {
@@ -29,6 +42,7 @@ impl State {
             Action::Replay if op.kind() == MethodKind::Housekeeping => {
                 Some("it only runs the session; replay is for tool calls and reads")
             }
+            Action::Replay if op.state == OpState::Refused => Some("it was never sent"),
             Action::Replay if op.receipt().is_none() => {
                 Some("there is no receipt: the server never gave a final answer")
             }

@@ -1,10 +1,12 @@
-//! The one fold from journal events to operations, processes, links and clients.
+//! The one fold from journal events to operations, processes, threads, carriers and links.
 //!
 //! The keeper, the inspector and every command use [`State::apply`], and nothing else changes
 //! durable state, so they cannot disagree.
 
 mod actions;
+mod bindings;
 pub mod checkpoint;
+mod elsewhere;
 pub mod filter;
 mod fold;
 mod keys;
@@ -13,6 +15,8 @@ mod process;
 mod server;
 mod survey;
 
+pub use bindings::{Binding, Thread};
+pub use elsewhere::{FoundThread, find_thread};
 pub use fold::State;
 pub use operation::{OpState, Operation, Progress};
 pub use process::{Chunk, Process, ProcessState, UNCLAIMED_AFTER};

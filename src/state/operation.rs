@@ -95,8 +95,10 @@ pub struct History {
     pub key: Option<Box<str>>,
     /// The process that it started or names.
     pub process: Option<OpNumber>,
-    /// What a lost poll held is kept with its process, so it needs no retry and no person.
+    /// What a lost poll held is kept with its process or carrier, so it needs no retry and no person.
     pub is_poll: bool,
+    /// Its answer holds only for the session that it ran on.
+    pub is_bound: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -136,6 +138,7 @@ impl Operation {
             key: None,
             process: None,
             is_poll: false,
+            is_bound: false,
         };
         self.history.as_deref().unwrap_or(&UNEVENTFUL)
     }
@@ -150,7 +153,11 @@ impl Operation {
     }
 
     pub fn kind(&self) -> MethodKind {
-        mcp::kind(&self.subject.method)
+        match mcp::kind(&self.subject.method) {
+            // An app-server's read.
+            MethodKind::Unknown if !self.side_effects => MethodKind::Housekeeping,
+            kind => kind,
+        }
     }
 
     pub fn gave_up(&self) -> Option<GiveUp> {

@@ -9,6 +9,7 @@ use crate::config::Mode;
 use crate::journal::{LinkId, LinkState, OpNumber, Retry, Span};
 use crate::sys::clock::Time;
 use crate::sys::process::Leader;
+use crate::wire::app_server;
 use crate::wire::mcp::{Peer, Tool};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,6 +40,13 @@ pub struct Client {
     pub handshake: Option<(OpNumber, Span)>,
     pub attached: Time,
     pub detached: Option<Time>,
+}
+
+impl Client {
+    /// Of an app-server, rather than an MCP client.
+    pub fn is_host(&self) -> bool {
+        self.agent.protocol == app_server::PROTOCOL
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -72,3 +72,10 @@ impl FolderIdentity {
         Some(FolderIdentity { device: metadata.dev(), inode: metadata.ino() })
     }
 }
+
+/// For its owner only, in a folder that is made if need be.
+pub fn replace_executable(path: &Path, content: &[u8]) -> io::Result<()> {
+    path.parent().map_or(Ok(()), create_folder)?;
+    replace(path, content)?;
+    fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o700))
+}

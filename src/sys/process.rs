@@ -142,6 +142,11 @@ pub fn spawn_detached(command: &mut Command) -> io::Result<Child> {
     Ok(go_between)
 }
 
+/// Returns only if the program cannot be run.
+pub fn become_program(command: &mut Command) -> io::Error {
+    command.exec()
+}
+
 /// A keeper holds sockets for many sessions, and the usual soft limit is only 256 or 1,024.
 pub fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);

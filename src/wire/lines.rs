@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::dialect::Dialect;
 use super::json;
 use super::message::{Malformed, Message};
 use super::outline::Outline;
@@ -47,8 +48,8 @@ impl<'a> Line<'a> {
         (!members.is_empty()).then_some(members)
     }
 
-    pub fn message(&self) -> Result<Message<'a>, Damage<'a>> {
-        self.text().and_then(Message::parse).map_err(|fault| match *self {
+    pub fn message(&self, dialect: Dialect) -> Result<Message<'a>, Damage<'a>> {
+        self.text().and_then(|text| Message::read(text, dialect)).map_err(|fault| match *self {
             Line::Whole(bytes) => Damage { fault, outline: Outline::of(bytes), bytes: Some(bytes) },
             Line::Oversized { ref outline, .. } => {
                 Damage { fault, outline: outline.clone(), bytes: None }

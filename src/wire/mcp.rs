@@ -128,7 +128,8 @@ impl Request<'_> {
     }
 
     pub fn conversation(&self) -> Option<String> {
-        decode(self.params.meta.codex_thread.or(self.params.meta.chatgpt_session))
+        let meta = &self.params.meta;
+        decode(meta.codex_thread.or(meta.chatgpt_session).or(self.params.thread_id))
     }
 
     /// Who the client says it is.

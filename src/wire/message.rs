@@ -9,6 +9,8 @@ use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::dialect::Dialect;
+
 #[derive(Debug)]
 pub enum Message<'a> {
     Request(Request<'a>),
@@ -49,6 +51,7 @@ pub struct Params<'a> {
     pub name: Option<&'a RawValue>,
     pub idempotency_key: Option<&'a RawValue>,
     pub request_id: Option<&'a RawValue>,
+    pub thread_id: Option<&'a RawValue>,
     pub reason: Option<&'a RawValue>,
     pub progress_token: Option<&'a RawValue>,
     pub progress: Option<&'a RawValue>,
@@ -116,10 +119,17 @@ pub enum Malformed {
 }
 
 impl<'a> Message<'a> {
+    /// For a line that has been taken for a message before, in either dialect.
     pub fn parse(line: &'a str) -> Result<Message<'a>, Malformed> {
+        Message::read(line, Dialect::AppServer)
+    }
+
+    pub fn read(line: &'a str, dialect: Dialect) -> Result<Message<'a>, Malformed> {
+        let is_marked =
+            |envelope: &Envelope<'_>| envelope.jsonrpc.is_some() || dialect != Dialect::Mcp;
         let envelope = match serde_json::from_str::<Envelope<'a>>(line) {
             // A server's JSON log line can have an `id` and a `result` too.
-            Ok(envelope) if envelope.jsonrpc.is_some() && line.starts_with('{') => envelope,
+            Ok(envelope) if is_marked(&envelope) && line.starts_with('{') => envelope,
             _ if serde_json::from_str::<IgnoredAny>(line).is_ok() => {
                 return Err(Malformed::NotJsonRpc);
             }
@@ -197,7 +207,7 @@ mod tests {
     use super::*;
 
     fn kind(line: &str) -> Result<&'static str, Malformed> {
-        Message::parse(line).map(|message| match message {
+        Message::read(line, Dialect::Mcp).map(|message| match message {
             Message::Request(_) => "request",
             Message::Notification(_) => "notification",
             Message::Response(Response { result: Some(_), .. }) => "result",

@@ -1,10 +1,13 @@
-//! JSON-RPC as it crosses a pipe, and what MCP means by it.
+//! JSON-RPC as it crosses a pipe, and what MCP and Codex's app-server mean by it.
 //!
 //! Payloads are never decoded and encoded again. They are read in place and changed by splicing,
 //! so unknown fields, key order and big numbers survive.
 
 pub mod answer;
+pub mod app_server;
+pub mod dialect;
 pub mod fingerprint;
+pub mod grant;
 pub mod http;
 pub mod json;
 pub mod lines;

@@ -1,5 +1,6 @@
 //! What lanewatch knows about particular servers, as data. docs/profiles.md has the format.
 
+mod carrier;
 mod files;
 mod process;
 
@@ -9,6 +10,7 @@ use std::sync::LazyLock;
 use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
+pub use carrier::{CarrierRole, CarrierTools, Denial, SecretField, Sighting};
 pub use files::FileTools;
 pub use process::{ProcessExit, ProcessTools, Reading, ToolCall, Use};
 use regex_lite::Regex;
@@ -23,6 +25,7 @@ static BUILT_IN: LazyLock<Vec<Profile>> = LazyLock::new(|| {
     let sources = [
         include_str!("../../../assets/profiles/devspace.toml"),
         include_str!("../../../assets/profiles/devspace-snake-case.toml"),
+        include_str!("../../../assets/profiles/devspace-carriers.toml"),
         include_str!("../../../assets/profiles/desktop-commander.toml"),
         include_str!("../../../assets/profiles/filesystem.toml"),
     ];
@@ -47,6 +50,9 @@ pub struct Profile {
     pub ignored_on_retry: Vec<String>,
     pub process: Option<ProcessTools>,
     pub files: Option<FileTools>,
+    pub carrier: Option<CarrierTools>,
+    #[serde(default)]
+    secrets: Vec<SecretField>,
 }
 
 impl Profile {
@@ -103,6 +109,11 @@ impl Profile {
         (matching.cloned().reduce(Profile::before).unwrap_or_default(), misfits)
     }
 
+    /// Of every profile, matched or not: a secret can come before the tools are known.
+    pub fn secret_fields(own: &[Profile]) -> impl Iterator<Item = &SecretField> {
+        own.iter().chain(BUILT_IN.iter()).flat_map(|profile| &profile.secrets)
+    }
+
     fn matches(&self, tools: &BTreeMap<String, Tool>) -> bool {
         self.requires.0.iter().all(|(name, arguments)| {
             tools.get(name).is_some_and(|tool| arguments.iter().all(|name| tool.takes(name)))
@@ -117,6 +128,7 @@ impl Profile {
             ignored_on_retry: [self.ignored_on_retry, other.ignored_on_retry].concat(),
             process: self.process.or(other.process),
             files: self.files.or(other.files),
+            carrier: self.carrier.or(other.carrier),
             ..self
         }
     }

@@ -1,5 +1,7 @@
-//! A page about one operation, server or line of the wire: sentences above, trees below.
+//! A page about one row: sentences above, trees below.
 
+mod binding;
+mod page;
 mod server;
 
 use super::app::Subject;
@@ -76,6 +78,10 @@ impl Details {
                 let (server, op) = row.get(survey);
                 self.read_messages(server, op);
                 story_rows(server, op, now, width, secrets)
+            }
+            Subject::Binding(row) => {
+                let (server, each) = row.get(survey);
+                binding::page(server, each, now, width, secrets)
             }
             Subject::Line(row) => self.read_line(survey, row, width),
         };

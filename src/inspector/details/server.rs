@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use super::page::Page;
 use crate::config::Mode;
-use crate::inspector::document::{Ink, Row, labelled};
+use crate::inspector::document::{Ink, Row};
 use crate::journal::lane::Record;
 use crate::journal::{LinkState, Party, Tail};
 use crate::report::latency::Latency;
@@ -19,26 +20,6 @@ const CLIENTS_LISTED: usize = 12;
 const STDERR_LINES: usize = 40;
 /// How far back into the lane those are looked for.
 const STDERR_REACH: u64 = 1 << 20;
-
-struct Page {
-    rows: Vec<Row>,
-    width: usize,
-    secrets: Secrets,
-}
-
-impl Page {
-    fn heading(&mut self, title: &str) {
-        self.rows.extend([Row::default(), Row::default().with(Ink::Heading, title)]);
-    }
-
-    fn line(&mut self, label: &str, ink: Ink, text: &str) {
-        self.rows.extend(labelled(label, ink, &self.secrets.line(text, 2_000), self.width));
-    }
-
-    fn fact(&mut self, name: &str, ink: Ink, value: Option<String>) {
-        value.iter().for_each(|value| self.line(&format!("{name:14}"), ink, value));
-    }
-}
 
 pub fn page(
     survey: &Survey,
@@ -71,7 +52,7 @@ pub fn page(
     let introduced = state
         .server
         .as_ref()
-        .map(|peer| format!("{} {}, MCP {}", peer.name, peer.version, peer.protocol));
+        .map(|peer| format!("{} {}, protocol {}", peer.name, peer.version, peer.protocol));
     page.fact("server", Ink::Plain, introduced);
     page.fact(
         "capabilities",

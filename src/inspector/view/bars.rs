@@ -16,44 +16,59 @@ use crate::inspector::scroller::Motion;
 use crate::journal::Action;
 use crate::report::mask::Secrets;
 
+/// From the widest to the narrowest.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Header {
+    Named,
+    Spaced,
+    Tight,
+    Numbers,
+}
+
 pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let needs = app.overview.panel(Panel::NeedsYou).count();
     let elsewhere = app.tab != Tab::Overview || app.details.is_some() || app.console.is_some();
-    let flags = [
-        (needs > 0 && elsewhere && !app.is_loading()).then(|| {
-            format!("▲ {needs} need{} you", if needs == 1 { "s" } else { "" }).yellow().bold()
-        }),
-        (app.secrets == Secrets::Revealed).then(|| "revealed".red()),
-        app.survey.only_in().map(|_| "here".dim()),
-        app.options.read_only.then(|| "read-only".dim()),
-        Some(match (app.paused, app.is_loading()) {
-            (true, _) => "■ paused".yellow().bold(),
-            (false, true) => "◌ loading".yellow(),
-            (false, false) => "● live".green(),
-        }),
-    ];
-    let status: Line<'_> =
-        flags.into_iter().flatten().flat_map(|flag| [" ".into(), flag, " ".into()]).collect();
-
-    let tabs = |with_name: bool, with_words: bool| {
+    let status = |style: Header| {
+        let alarm = match style {
+            Header::Tight | Header::Numbers => format!("▲{needs}"),
+            _ => format!("▲ {needs} need{} you", if needs == 1 { "s" } else { "" }),
+        };
+        let flags = [
+            (needs > 0 && elsewhere && !app.is_loading()).then(|| alarm.yellow().bold()),
+            (app.secrets == Secrets::Revealed).then(|| "revealed".red()),
+            app.survey.only_in().map(|_| "here".dim()),
+            app.options.read_only.then(|| "read-only".dim()),
+            Some(match (app.paused, app.is_loading()) {
+                (true, _) => "■ paused".yellow().bold(),
+                (false, true) => "◌ loading".yellow(),
+                (false, false) => "● live".green(),
+            }),
+        ];
+        flags
+            .into_iter()
+            .flatten()
+            .flat_map(|flag| [" ".into(), flag, " ".into()])
+            .collect::<Line<'_>>()
+    };
+    let tabs = |style: Header| {
+        let gap = if style == Header::Tight { "" } else { " " };
         let tab = |(index, tab): (usize, Tab)| match tab == app.tab {
             true => vec![
-                " ".into(),
-                format!(" {} {tab:?} ", index + 1).fg(theme::ACCENT).bold().reversed(),
+                gap.into(),
+                format!(" {} {tab:?}{gap}", index + 1).fg(theme::ACCENT).bold().reversed(),
             ],
-            false if with_words => {
-                vec![format!("  {}", index + 1).dim(), format!(" {tab:?} ").into()]
-            }
-            false => vec![format!(" {}", index + 1).dim()],
+            false if style == Header::Numbers => vec![format!(" {}", index + 1).dim()],
+            false => vec![format!("{gap} {}", index + 1).dim(), format!(" {tab:?}{gap}").into()],
         };
-        let name = with_name.then(|| " lanewatch ".bold());
+        let name = (style == Header::Named).then(|| " lanewatch ".bold());
         name.into_iter().chain(Tab::ALL.into_iter().enumerate().flat_map(tab)).collect::<Line<'_>>()
     };
-    let fits = |tabs: &Line<'_>| tabs.width() + status.width() <= area.width.into();
-    let tabs = [tabs(true, true), tabs(false, true)]
+    let fits = |style: &Header| tabs(*style).width() + status(*style).width() <= area.width.into();
+    let style = [Header::Named, Header::Spaced, Header::Tight]
         .into_iter()
         .find(fits)
-        .unwrap_or_else(|| tabs(false, false));
+        .unwrap_or(Header::Numbers);
+    let (tabs, status) = (tabs(style), status(style));
     frame.render_widget(tabs, area);
     frame.render_widget(status.right_aligned(), area);
 }

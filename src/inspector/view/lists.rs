@@ -195,3 +195,27 @@ fn message_spans(app: &App, message: &Object<'_>) -> Vec<Span<'static>> {
     });
     vec![label, " ".into(), app.secrets.json_line(&body, LONGEST_CELL).into()]
 }
+
+/// A short list that neither follows nor filters, or the lesson that stands for an empty one.
+pub fn plain<T>(
+    frame: &mut Frame<'_>,
+    area: Rect,
+    app: &App,
+    (columns, lesson): (&[Column], [&str; 3]),
+    (items, selected): (&[T], usize),
+    row: impl Fn(&T) -> Option<Vec<Line<'static>>>,
+) {
+    let block = theme::panel(format!("{:?} ({})", app.tab, items.len()).bold(), Style::new().dim());
+    let inside = block.inner(area);
+    frame.render_widget(block, area);
+    if items.is_empty() {
+        return cells::teach(
+            frame,
+            inside,
+            [""].into_iter().chain(lesson).map(Line::from).collect(),
+        );
+    }
+    let top = (selected + 1).saturating_sub(app.list_page());
+    let rows = items.iter().skip(top).take(app.list_page()).filter_map(row).collect();
+    Grid { columns, rows, selected: selected.checked_sub(top), headed: true }.draw(frame, inside);
+}

@@ -1,6 +1,7 @@
 //! Drawing. Views read the [`App`] and change nothing.
 
 mod bars;
+mod bindings;
 mod cells;
 mod dialogs;
 mod grid;
@@ -74,6 +75,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &App) {
         (None, _) if app.survey.shown().next().is_none() => page::welcome(frame, areas.main, app),
         (None, Tab::Overview) => overview::draw(frame, areas.main, app),
         (None, Tab::Processes) => processes::list(frame, areas.main, app),
+        (None, Tab::Threads | Tab::Carriers) => bindings::list(frame, areas.main, app),
         (None, Tab::Wire) => lists::wire(frame, areas.main, app),
         (None, Tab::Operations) => match app.preview.as_ref().zip(areas.preview) {
             Some((preview, side)) => {

@@ -8,7 +8,7 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 
 use super::grid::{Column, Grid};
-use super::{cells, theme};
+use super::{bindings, cells, theme};
 use crate::config::Mode;
 use crate::inspector::app::App;
 use crate::inspector::operations::OpRow;
@@ -28,7 +28,7 @@ const TIME: Column = Column::new("", 5, 6).right().drops(3);
 const AGE: Column = Column::new("", 3, 4).right().drops(2);
 
 const NEEDS_YOU: &[Column] = &[
-    Column::new("", 8, 9),
+    Column::new("", 8, 11),
     ID,
     SERVER,
     Column::stretch("", 14),
@@ -37,7 +37,7 @@ const NEEDS_YOU: &[Column] = &[
 ];
 /// The trouble stands on a line of its own.
 const NEEDS_YOU_STACKED: &[Column] =
-    &[Column::new("", 8, 9), ID, SERVER, Column::stretch("", 14), AGE];
+    &[Column::new("", 8, 11), ID, SERVER, Column::stretch("", 14), AGE];
 const SERVERS: &[Column] = &[
     Column::new("", 8, 30),
     Column::new("", 13, 16),
@@ -76,6 +76,7 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, app: &App, panel: Panel) {
         Panel::NeedsYou => ("Needs you", NEEDS_YOU, "✓ Nothing needs you.".green()),
         Panel::Servers => ("Servers", SERVERS, "".into()),
         Panel::InFlight => ("In flight", IN_FLIGHT, "No call is running.".dim()),
+        Panel::Carriers => ("Carriers", bindings::CARRIERS, "".into()),
         Panel::Recent => ("Recent", RECENT, "Calls appear here as your agent makes them.".dim()),
     };
     let count = match panel {
@@ -105,6 +106,8 @@ fn draw_panel(frame: &mut Frame<'_>, area: Rect, app: &App, panel: Panel) {
     let row = |&(_, item): &(usize, Item)| match item {
         Item::Op(row) => call_row(app, panel, row, inside.width),
         Item::Server(place) => server_row(app, &app.survey.servers[place]),
+        Item::Binding(row) if panel == Panel::NeedsYou => bindings::need_row(app, row),
+        Item::Binding(row) => bindings::row(app, row),
         Item::Folded => {
             let marker = if app.overview.unfolded { "▾" } else { "▸" };
             vec![

@@ -9,6 +9,7 @@ use super::grid::draw_clipped;
 use super::{cells, theme};
 use crate::inspector::app::{App, Subject};
 use crate::inspector::details::Details;
+use crate::report::binding;
 use crate::report::status::{HOW_TO_WRAP, NO_SERVERS};
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App, details: &Details, has_cursor: bool) {
@@ -53,6 +54,14 @@ fn title(app: &App, subject: Subject) -> Line<'static> {
             vec![
                 label(server).bold(),
                 Span::styled(server.health().word(), theme::health(server.health()).1),
+            ]
+        }
+        Subject::Binding(row) => {
+            let (server, each) = row.get(&app.survey);
+            vec![
+                cells::foreign(&binding::name(each)).bold(),
+                theme::binding(server, each, app.now),
+                label(server).dim(),
             ]
         }
         Subject::Line(row) => {

@@ -7,8 +7,8 @@ use ratatui::style::{Style, Stylize};
 use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, Borders};
 
-use super::grid::{Column, Grid, draw_clipped};
-use super::{cells, theme};
+use super::grid::{Column, draw_clipped};
+use super::{cells, lists, theme};
 use crate::inspector::app::App;
 use crate::inspector::console::Console;
 use crate::inspector::operations::OpRow;
@@ -35,23 +35,8 @@ const NONE_YET: [&str; 3] = [
 ];
 
 pub fn list(frame: &mut Frame<'_>, area: Rect, app: &App) {
-    let processes = &app.processes;
-    let block =
-        theme::panel(format!("Processes ({})", processes.rows.len()).bold(), Style::new().dim());
-    let inside = block.inner(area);
-    frame.render_widget(block, area);
-    if processes.rows.is_empty() {
-        return cells::teach(
-            frame,
-            inside,
-            [""].into_iter().chain(NONE_YET).map(Line::from).collect(),
-        );
-    }
-    let top = (processes.selected + 1).saturating_sub(app.list_page());
-    let rows =
-        processes.rows.iter().skip(top).take(app.list_page()).filter_map(|start| row(app, *start));
-    let selected = processes.selected.checked_sub(top);
-    Grid { columns: COLUMNS, rows: rows.collect(), selected, headed: true }.draw(frame, inside);
+    let (rows, selected) = (&app.processes.rows, app.processes.selected);
+    lists::plain(frame, area, app, (COLUMNS, NONE_YET), (rows, selected), |start| row(app, *start));
 }
 
 fn row(app: &App, start: OpRow) -> Option<Vec<Line<'static>>> {

@@ -6,9 +6,9 @@ use ratatui::text::{Line, Span};
 use ratatui::widgets::{Block, BorderType};
 
 use crate::inspector::document::Ink;
-use crate::journal::LinkState;
+use crate::journal::{CarrierState, LinkState, ThreadState};
 use crate::report::summary;
-use crate::state::{Health, OpState, Operation, Process, ProcessState};
+use crate::state::{Binding, Health, OpState, Operation, Process, ProcessState, Server};
 use crate::sys::clock::Time;
 use crate::wire::mcp::Outcome;
 
@@ -52,6 +52,25 @@ pub fn process(process: &Process, now: Time) -> Span<'static> {
         (_, Some(0)) => format!("{} 0", state.word()).dim(),
         (_, Some(code)) => format!("{} {code}", state.word()).red(),
         (_, None) => state.word().dim(),
+    }
+}
+
+pub fn binding(server: &Server, binding: Binding<'_>, now: Time) -> Span<'static> {
+    let word = binding.word(now);
+    match binding {
+        _ if server.state.binding_needs_person(binding, now) => word.yellow().bold(),
+        Binding::Thread(thread) => match thread.state {
+            ThreadState::Loaded => word.green(),
+            ThreadState::Resuming => word.cyan(),
+            ThreadState::Unloaded => word.dim(),
+            ThreadState::Unresumable => word.red(),
+        },
+        Binding::Carrier(carrier) => match carrier.state_at(now) {
+            CarrierState::Paired => word.green(),
+            CarrierState::Pending => word.cyan(),
+            CarrierState::Broken => word.yellow(),
+            CarrierState::Expired | CarrierState::Revoked => word.dim(),
+        },
     }
 }
 

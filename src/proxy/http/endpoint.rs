@@ -12,6 +12,7 @@ use super::{EVENT_STREAM, Envelope, JSON, LAST_EVENT_ID, end_to_end, has_type, p
 use crate::journal::{OpNumber, Secret, is_secret_name, secrets_in_command, secrets_in_header};
 use crate::proxy::Input;
 use crate::rules::Ticket;
+use crate::wire::dialect::Dialect;
 use crate::wire::http::{self, PARAMETER_PREFIX, SESSION, VERSION};
 use crate::wire::mcp::{self, Era};
 use crate::wire::message::{Malformed, Message};
@@ -178,7 +179,7 @@ fn examine(
         |id: Option<&str>, code, why: &str| Err(answer::error(id.unwrap_or("null"), code, why));
     let (mut agent, mut opens, mut parameters) = (String::new(), false, None);
     let line = body.line();
-    match line.message() {
+    match line.message(Dialect::Mcp) {
         Ok(Message::Request(request)) => {
             opens = request.is_handshake();
             if opens || !headers.contains_key(SESSION) {
@@ -208,9 +209,9 @@ fn examine(
         }
         Ok(_) => {}
         Err(_)
-            if line
-                .batch()
-                .is_some_and(|members| members.iter().all(|member| member.message().is_ok())) =>
+            if line.batch().is_some_and(|members| {
+                members.iter().all(|member| member.message(Dialect::Mcp).is_ok())
+            }) =>
         {
             if checks_headers && !headers.contains_key(SESSION) {
                 return fail(None, answer::INVALID_REQUEST, "a batch needs an Mcp-Session-Id");

@@ -1,6 +1,7 @@
 //! Every path but the endpoint goes to the server as it is, and is never recorded. That is how its
 //! OAuth pages work through `serve`, with no code, token or password reaching the disk.
 
+use std::sync::Once;
 use std::time::Duration;
 
 use http_body_util::{BodyExt, Limited};
@@ -14,7 +15,9 @@ use super::front::Front;
 use super::reply::{Reply, whole};
 use super::{JSON, Upstream, end_to_end, has_type, text};
 use crate::proxy::Input;
+use crate::wire::dialect::Dialect;
 use crate::wire::json::Object;
+use crate::wire::message::Message;
 
 const PATIENCE: Duration = Duration::from_mins(2);
 const LONGEST_TOKEN_RESPONSE: usize = 1 << 20;
@@ -34,6 +37,15 @@ pub async fn through(
 ) -> Result<Reply, Refusal> {
     let (head, body) = request.into_parts();
     let (body, _memory) = front.read_body(body).await?;
+    if str::from_utf8(&body)
+        .is_ok_and(|body| matches!(Message::read(body, Dialect::Mcp), Ok(Message::Request(_))))
+    {
+        static WARNING: Once = Once::new();
+        WARNING.call_once(|| {
+            let path = crate::text::printable(head.uri.path());
+            eprintln!("lanewatch: MCP requests to {path} pass through unrecorded and unprotected; end --url in that path");
+        });
+    }
     let field = |name: &str| {
         form_urlencoded::parse(&body)
             .find(|(key, _)| key == name)

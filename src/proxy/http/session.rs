@@ -15,6 +15,7 @@ use crate::journal::LinkId;
 use crate::proxy::outbox::{RECHECK, Valve};
 use crate::proxy::{Inbox, Input};
 use crate::rules::Fate;
+use crate::wire::dialect::Dialect;
 use crate::wire::http::{Rejection, SESSION, VERSION};
 use crate::wire::json;
 use crate::wire::lines::Line;
@@ -306,8 +307,8 @@ fn is_event_stream(response: &Response) -> bool {
 
 fn answers(payload: &Payload, id: u64) -> bool {
     let is_it = |message: Message<'_>| matches!(message, Message::Response(response) if response.id.is_some_and(|theirs| theirs.trim_matches('"').parse() == Ok(id)));
-    match payload.line().message() {
+    match payload.line().message(Dialect::Mcp) {
         Ok(message) => is_it(message),
-        Err(damage) => Message::parse(&damage.outline).is_ok_and(is_it),
+        Err(damage) => Message::read(&damage.outline, Dialect::Mcp).is_ok_and(is_it),
     }
 }

@@ -1,11 +1,15 @@
 //! Doing what the rules have decided, once it has been recorded.
 
+use tokio::task::spawn_blocking;
+
 use super::Keeper;
 use crate::control::frame::{Kind, Progress};
 use crate::journal::{ClientId, LinkId};
+use crate::proxy::Input;
 use crate::proxy::child::Child;
 use crate::proxy::connection::Shim;
 use crate::rules::Effect;
+use crate::state::find_thread;
 use crate::sys::clock::Time;
 use crate::text;
 
@@ -68,6 +72,15 @@ impl Keeper {
                 if let Some(remote) = self.links.get_mut(&link).and_then(|l| l.remote.take()) {
                     remote.close();
                 }
+            }
+            Effect::FindThread { link, thread } => {
+                let known =
+                    self.engine.state().threads.get(&thread).and_then(|t| t.settings.clone());
+                let (folder, inbox) = (self.folder.clone(), self.inbox.clone());
+                spawn_blocking(move || {
+                    let found = find_thread(&folder, &thread, known).map(Box::new);
+                    let _ = inbox.blocking_send(Input::ThreadFound(link, thread, found));
+                });
             }
             Effect::EndGroup(link) => self.with_child(link, Child::end_group),
             Effect::Rewire { client, from, to } => _ = self.rewire(client, from, to),

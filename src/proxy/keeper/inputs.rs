@@ -108,8 +108,11 @@ impl Keeper {
                 self.carry_out(now);
                 self.checkpoint();
             }
+            Input::ThreadFound(link, thread, found) => {
+                _ = engine.thread_found(now, link, &thread, found.map(|found| *found))
+            }
             Input::Terminate => {
-                engine.stop_links(now, "lanewatch was told to terminate");
+                engine.stop_links(now, "it was stopped by a signal");
                 self.prepare_to_leave(now);
             }
         }

@@ -1,6 +1,8 @@
 //! The rules on a virtual clock, between scripted clients and a model server.
 
 mod cancelling;
+mod carriers;
+mod codex;
 mod keys;
 mod links;
 mod operator;
@@ -12,5 +14,6 @@ mod remote;
 mod resuming;
 mod retrying;
 mod sim;
+mod threads;
 
 pub use sim::Sim;

@@ -7,7 +7,7 @@ use crate::wire::http::Rejection;
 use crate::wire::lines::Line;
 
 impl Sim {
-    fn at_url() -> Sim {
+    pub fn at_url() -> Sim {
         let mut sim = Sim::new();
         sim.is_remote = true;
         sim
@@ -40,7 +40,7 @@ fn unauthorized(_: &Value) -> Option<Fate> {
     Some(Fate::Rejected(Rejection::with_status(401)))
 }
 
-fn session_gone() -> Fate {
+pub fn session_gone() -> Fate {
     Fate::SessionGone { rejection: Rejection::with_status(404), is_current: true }
 }
 

@@ -11,11 +11,12 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use super::codex::Codex;
 use crate::config::Settings;
 use crate::journal::{ClientId, LinkId, Medium, OpNumber, Recording, secrets_in_variable};
 use crate::rules::{Arrival, Door, Effect, Ending, Engine, Fate, Order, Resume};
-use crate::state::Definition;
 use crate::state::checkpoint::{self, LaneTail};
+use crate::state::{Definition, find_thread};
 use crate::sys::clock::Time;
 use crate::sys::files;
 use crate::sys::home::{Salt, ServerFolder};
@@ -83,6 +84,8 @@ pub struct Sim {
     pub is_broken: bool,
     /// What becomes of each request to a URL, where it is not served.
     pub fate: fn(&Value) -> Option<Fate>,
+    /// Answers in the place of the MCP server, with any number of messages.
+    pub codex: Option<Codex>,
     name: String,
     last_id: u64,
     _lock: File,
@@ -118,6 +121,7 @@ impl Sim {
             is_broken: false,
             fate: |_| None,
             tools: vec![tool("read", true, &[]), tool("write", false, &[])],
+            codex: None,
             name: name.into(),
             last_id: 0,
             _home: None,
@@ -297,6 +301,7 @@ impl Sim {
         if self.live.contains(&link) {
             self.live.retain(|live| *live != link);
             self.running.retain(|(on, _)| *on != link);
+            self.codex.iter_mut().for_each(|codex| codex.loaded = None);
             self.engine.server_ended(self.now, link, &Ending::Exited(exit));
         }
     }
@@ -353,6 +358,12 @@ impl Sim {
                 self.agent(client).lines += 1;
                 self.agent(client).inbox.push_back(line.parse().unwrap());
             }
+            Effect::FindThread { link, thread } => {
+                let known =
+                    self.engine.state().threads.get(&thread).and_then(|t| t.settings.clone());
+                let found = find_thread(&self.folder, &thread, known);
+                self.engine.thread_found(self.now, link, &thread, found);
+            }
             Effect::Tell { client, text } => self.agent(client).stderr.push(text),
             Effect::Release { client, status } => self.agent(client).released = Some(status),
             _ => {}
@@ -364,6 +375,12 @@ impl Sim {
             return self.engine.remote_fate(self.now, link, message["id"].as_u64(), fate);
         }
         self.received.push((link, message.clone()));
+        if let Some(codex) = &mut self.codex {
+            for line in codex.answer(&message) {
+                self.engine.server_line(self.now, link, Line::Whole(line.to_string().as_bytes()));
+            }
+            return;
+        }
         let (Some(method), Some(id)) = (message["method"].as_str(), message.get("id")) else {
             return;
         };

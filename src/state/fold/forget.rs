@@ -15,6 +15,7 @@ impl State {
         wanted.extend(originals.collect::<Vec<_>>());
         let window = self.longest_retry_window;
         self.processes.forget_settled();
+        self.forget_oldest_bindings();
         wanted.extend(self.processes.running().map(|process| process.number));
         let oldest_keyed = self.keys.forget_oldest();
         self.operations.retain(|op| {

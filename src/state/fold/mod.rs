@@ -1,5 +1,6 @@
 //! One server's state, and how each event changes it.
 
+mod bindings;
 mod forget;
 mod operations;
 mod processes;
@@ -9,13 +10,14 @@ use std::collections::{BTreeMap, BTreeSet, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
 use super::keys::Keys;
 use super::operation::Subject;
 use super::process::Processes;
-use super::{Client, Definition, Link, Operation, Stored, TimelineEntry};
-use crate::journal::{ClientId, Entry, Event, LinkId, LinkState, OpNumber};
+use super::{Client, Definition, Link, Operation, Stored, Thread, TimelineEntry};
+use crate::journal::{Carrier, ClientId, Entry, Event, LinkId, LinkState, OpNumber};
 use crate::sys::clock::Time;
 use crate::wire::mcp::{Peer, Tool};
 
@@ -38,6 +40,8 @@ pub struct State {
     /// The ids and paths of the folders that the server has opened, newest first.
     pub roots: VecDeque<(String, String)>,
     pub processes: Processes,
+    pub threads: IndexMap<String, Thread>,
+    pub carriers: IndexMap<String, Carrier>,
     pub keys: Keys,
     /// Newest first.
     pub stored: VecDeque<Stored>,
@@ -72,12 +76,14 @@ pub struct State {
 impl State {
     pub fn apply(&mut self, entry: &Entry) {
         self.last_event = entry.at;
+        self.apply_to_bindings(entry.at, &entry.event);
         if entry.event.operations().next().is_none() {
             return self.apply_to_server(entry.at, &entry.event);
         }
         self.apply_to_operations(entry.at, &entry.event);
         let routine = match entry.event {
             Event::Began { .. } | Event::Keyed { .. } | Event::Used { .. } => true,
+            Event::Bound { .. } => true,
             Event::Progress { .. } | Event::Output { .. } | Event::Delivered { .. } => true,
             Event::Sent { op, .. } => {
                 self.operation(op).is_some_and(|op| entry.at.since(op.began) < NOTABLE_WAIT)
@@ -201,7 +207,10 @@ impl State {
         let links = live.flat_map(|(&link, _)| {
             let exited = Event::Exited { link, exit: None, stderr: Vec::new() };
             let stopped = Event::Link { link, state: LinkState::Stopped, reason: Some(reason()) };
-            [exited, stopped].into_iter().chain(self.losing_processes(link))
+            [exited, stopped]
+                .into_iter()
+                .chain(self.losing_processes(link))
+                .chain(self.losing_bindings(link, &reason()))
         });
         operations.chain(clients).chain(links).collect()
     }

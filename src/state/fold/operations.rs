@@ -58,6 +58,10 @@ impl State {
             Event::Keyed { op, ref key } => {
                 self.operation_mut(op)?.history_mut().key = Some(key.as_str().into());
             }
+            Event::Bound { op, is_repeatable } => {
+                let history = self.operation_mut(op)?.history_mut();
+                (history.is_bound, history.is_poll) = (true, is_repeatable);
+            }
             Event::Progress { op, done, total, ref message } => {
                 let progress = Progress { done, total, message: message.clone() };
                 self.operation_mut(op)?.history_mut().progress = Some(progress);

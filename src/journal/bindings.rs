@@ -1,0 +1,167 @@
+//! What the journal says of the things that a server can forget: threads and carriers.
+
+use std::ops::Not;
+
+use serde::{Deserialize, Serialize};
+
+use super::{LinkId, OpNumber, Span};
+use crate::sys::clock::Time;
+use crate::wire::grant::Grant;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum ThreadState {
+    Loaded,
+    #[default]
+    Unloaded,
+    Resuming,
+    Unresumable,
+}
+
+impl ThreadState {
+    pub fn word(self) -> &'static str {
+        match self {
+            ThreadState::Loaded => "loaded",
+            ThreadState::Unloaded => "unloaded",
+            ThreadState::Resuming => "resuming",
+            ThreadState::Unresumable => "unresumable",
+        }
+    }
+}
+
+/// Why a resume cannot be shown safe, and is a person's to decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Risk {
+    ActiveGoal,
+    QueuedMessage,
+    /// Codex did not say whether it has either.
+    Unchecked,
+    NeverSeen,
+    /// A change of its settings was sent, and never answered.
+    Unsure,
+    /// The request that opened it is no longer in the lane.
+    ConfigLost,
+    SecretUnknown,
+    NoExperimentalApi,
+    /// It has been resumed, with other settings than it had.
+    Unverified,
+}
+
+impl Risk {
+    pub fn cause(self) -> &'static str {
+        match self {
+            Risk::ActiveGoal => "its goal is active, so resuming starts a turn",
+            Risk::QueuedMessage => "a message is queued, so resuming starts a turn",
+            Risk::Unchecked => "Codex does not say whether resuming starts a turn",
+            Risk::NeverSeen => "its settings were never seen",
+            Risk::Unsure => "the last change of its settings was never answered",
+            Risk::ConfigLost => "its config is no longer in the recording",
+            Risk::SecretUnknown => "its config holds a secret that is no longer known",
+            Risk::NoExperimentalApi => {
+                "its host has no experimentalApi, so its queue cannot be checked"
+            }
+            Risk::Unverified => "it came back with other settings",
+        }
+    }
+}
+
+/// A thread's last known settings.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ThreadSettings {
+    pub seen: Time,
+    pub grant: Grant,
+    /// The host has asked for them, and Codex has not answered yet.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_unsure: bool,
+    /// Absent where it was opened with nothing that Codex forgets.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opening: Option<Opening>,
+}
+
+/// Where the request with a thread's own config is. It can be in another server's lane.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Opening {
+    /// The letters of that server's ids.
+    pub server: String,
+    pub op: OpNumber,
+    pub request: Span,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum CarrierState {
+    Pending,
+    Paired,
+    Broken,
+    Expired,
+    Revoked,
+}
+
+impl CarrierState {
+    pub fn word(self) -> &'static str {
+        match self {
+            CarrierState::Pending => "pending",
+            CarrierState::Paired => "paired",
+            CarrierState::Broken => "broken",
+            CarrierState::Expired => "expired",
+            CarrierState::Revoked => "revoked",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Pin {
+    Off,
+    On,
+    /// Its conversation's next pairing is to be pinned.
+    Next,
+    /// A person has unpinned it, which outweighs `carriers.pin`.
+    Declined,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Carrier {
+    pub id: String,
+    pub state: CarrierState,
+    pub version: Option<String>,
+    pub scope: Vec<String>,
+    pub expires: Option<Time>,
+    pub caller: String,
+    pub conversation: Option<String>,
+    /// The link that proved it, or asked for it.
+    pub session: LinkId,
+    /// Whether that session still has it, as far as is known.
+    pub is_held: bool,
+    pub pin: Pin,
+    pub reason: Option<String>,
+    /// The call that the server refused for want of it, until somebody deals with that.
+    pub refused: Option<OpNumber>,
+    /// A request for a pairing that has been granted, or made again.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_replaced: bool,
+    pub changed: Time,
+}
+
+impl Carrier {
+    /// It expires whether or not a keeper is there to say so.
+    pub fn state_at(&self, now: Time) -> CarrierState {
+        let is_over = self.expires.is_some_and(|at| at <= now);
+        if is_over && self.state != CarrierState::Revoked {
+            CarrierState::Expired
+        } else {
+            self.state
+        }
+    }
+
+    pub fn is_pinned(&self, now: Time) -> bool {
+        self.pin == Pin::On && self.state_at(now) == CarrierState::Paired
+    }
+
+    /// No session has it any more.
+    pub fn ended(&self, state: CarrierState, reason: &str) -> Carrier {
+        let pin = if self.pin == Pin::On { Pin::Off } else { self.pin };
+        Carrier { state, is_held: false, pin, reason: Some(reason.to_owned()), ..self.clone() }
+    }
+}

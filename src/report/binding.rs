@@ -1,0 +1,244 @@
+//! Threads and carriers in words: finding one, what is the matter with it, and what an action does.
+
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
+
+use super::action::Question;
+use crate::journal::{Action, Carrier, CarrierState, Pin, Risk, ThreadState};
+use crate::rules::Order;
+use crate::state::{Binding, Server, Survey, Thread};
+use crate::sys::clock::Time;
+use crate::text;
+
+/// The least of an id that can stand for it.
+const SHORTEST_TYPED: usize = 4;
+
+/// With their servers' positions, those that changed last first. A thread that several servers
+/// have seen is listed with the one that has it, or else saw it last.
+pub fn all(survey: &Survey) -> Vec<(usize, Binding<'_>)> {
+    let mut all: Vec<_> = survey
+        .shown()
+        .flat_map(|(place, server)| server.state.bindings().map(move |binding| (place, binding)))
+        .collect();
+    let waits = |place: usize, binding| match binding {
+        Binding::Thread(thread) => survey.servers[place].state.host_of(thread) == Some(thread.link),
+        Binding::Carrier(_) => false,
+    };
+    all.sort_by_cached_key(|&(place, binding)| {
+        (binding.id(), std::cmp::Reverse((waits(place, binding), binding.changed())))
+    });
+    all.dedup_by_key(|(_, binding)| binding.id());
+    all.sort_by_key(|(_, binding)| std::cmp::Reverse(binding.changed()));
+    all
+}
+
+pub fn needing_person(survey: &Survey, now: Time) -> impl Iterator<Item = (usize, Binding<'_>)> {
+    survey.shown().flat_map(move |(place, server)| {
+        let needs = move |binding: &Binding<'_>| server.state.binding_needs_person(*binding, now);
+        server.state.bindings().filter(needs).map(move |binding| (place, binding))
+    })
+}
+
+/// By its id, or by either end of that.
+pub fn resolve<'a>(
+    survey: &'a Survey,
+    typed: &str,
+    noun: &str,
+) -> Result<(&'a Server, Binding<'a>)> {
+    let typed = typed.trim();
+    let mut found = all(survey);
+    let is_exact = found.iter().any(|(_, binding)| binding.id() == typed);
+    found.retain(|(_, binding)| match binding.id() {
+        id if is_exact || typed.len() < SHORTEST_TYPED => id == typed,
+        id => id.starts_with(typed) || id.ends_with(typed),
+    });
+    match found[..] {
+        [(place, binding)] => Ok((&survey.servers[place], binding)),
+        [] => bail!("there is no {noun} {typed}; `lanewatch status` lists them"),
+        _ => bail!("{typed} fits {} ids; type the last eight characters of one", found.len()),
+    }
+}
+
+/// `thread 1f2e3dc2`
+pub fn name(binding: Binding<'_>) -> String {
+    let noun = if let Binding::Thread(_) = binding { "thread" } else { "carrier" };
+    format!("{noun} {}", binding.short_id())
+}
+
+/// What it allows.
+pub fn authority(binding: Binding<'_>) -> String {
+    match binding {
+        Binding::Thread(Thread { settings: Some(settings), .. }) => {
+            format!("{}, {}", settings.grant.sandbox(), settings.grant.approval())
+        }
+        Binding::Thread(_) => "settings unknown".into(),
+        Binding::Carrier(carrier) => carrier.scope.join(", "),
+    }
+}
+
+/// What explains its state, if anything does.
+pub fn note(binding: Binding<'_>, now: Time) -> String {
+    match binding {
+        Binding::Thread(thread) => {
+            let failed = (thread.failures > 0)
+                .then(|| format!("{} failed", text::count(thread.failures, "call")));
+            failed.into_iter().chain(thread.reason.clone()).collect::<Vec<_>>().join("; ")
+        }
+        Binding::Carrier(carrier) => match carrier.state_at(now) {
+            CarrierState::Pending => "it waits for approval on the server".into(),
+            CarrierState::Expired => String::new(),
+            _ => carrier.reason.clone().unwrap_or_default(),
+        },
+    }
+}
+
+pub fn expiry(carrier: &Carrier, now: Time) -> String {
+    match carrier.expires {
+        Some(at) if at > now => format!("{} left", text::age(at.since(now))),
+        Some(at) => format!("{} ago", text::age(now.since(at))),
+        None => "never".into(),
+    }
+}
+
+pub fn pin(carrier: &Carrier, now: Time) -> &'static str {
+    match carrier.pin {
+        _ if carrier.conversation.is_none() => "cannot pin",
+        _ if carrier.is_pinned(now) => "pinned",
+        Pin::Next => "pins next",
+        _ => "unpinned",
+    }
+}
+
+/// Whether it is worth a row where only the present is shown.
+pub fn is_current(binding: Binding<'_>, now: Time) -> bool {
+    match binding {
+        Binding::Thread(thread) => {
+            thread.state != ThreadState::Unloaded && thread.state != ThreadState::Unresumable
+        }
+        Binding::Carrier(carrier) => {
+            let is_alive = carrier.is_held || carrier.state == CarrierState::Pending;
+            is_alive && carrier.state_at(now) != CarrierState::Expired || carrier.pin == Pin::Next
+        }
+    }
+}
+
+pub fn json(server: &Server, binding: Binding<'_>, now: Time) -> Value {
+    let mut fields = match binding {
+        Binding::Thread(thread) => {
+            let grant = thread.settings.as_ref().map(|settings| &settings.grant);
+            json!({
+                "reason": thread.reason,
+                "sandbox": grant.map(|grant| grant.sandbox()),
+                "approval_policy": grant.map(|grant| grant.approval()),
+                "failed_calls": thread.failures,
+            })
+        }
+        Binding::Carrier(carrier) => json!({
+            "reason": carrier.reason,
+            "version": carrier.version,
+            "scope": carrier.scope,
+            "expires": carrier.expires,
+            "session": carrier.session,
+            "pinned": carrier.is_pinned(now),
+        }),
+    };
+    fields["id"] = binding.id().into();
+    fields["state"] = binding.word(now).into();
+    fields["server"] = server.name().into();
+    fields["needs_you"] = server.state.binding_needs_person(binding, now).into();
+    fields
+}
+
+pub fn order(action: Action, binding: Binding<'_>) -> Order {
+    let id = binding.id().to_owned();
+    match (action, binding) {
+        (Action::Resume, Binding::Thread(thread)) => Order::Resume(id, thread.risks.clone()),
+        (Action::Pin, _) => Order::Pin(id),
+        (Action::Unpin, _) => Order::Unpin(id),
+        _ => Order::DismissBinding(id),
+    }
+}
+
+/// For a resume or a pin.
+pub fn question(server: &Server, binding: Binding<'_>, now: Time) -> Question {
+    let (verb, confirm, consequence) = match binding {
+        Binding::Thread(thread) if thread.is_barred() => {
+            ("Release", "Accept them", what_resuming_changes(thread))
+        }
+        Binding::Thread(thread) => ("Resume", "Resume it", what_resuming_changes(thread)),
+        Binding::Carrier(carrier) => {
+            let session = match pins_now(carrier, now) {
+                true => format!("session {}, which is kept open", carrier.session),
+                false => "the session of its next pairing, since none holds it now".into(),
+            };
+            let words = format!(
+                "Calls with the same credential and conversation go through {session}. They then \
+                 have this carrier's authority without proving it."
+            );
+            ("Pin", "Pin it", words)
+        }
+    };
+    let target = format!("{}: {}, {}", server.name(), binding.id(), authority(binding));
+    Question { title: format!("{verb} {}?", name(binding)), target, consequence, confirm }
+}
+
+fn pins_now(carrier: &Carrier, now: Time) -> bool {
+    carrier.is_held && carrier.state_at(now) != CarrierState::Expired
+}
+
+/// What an outcome calls it.
+pub fn target(action: Action, binding: Binding<'_>, now: Time) -> String {
+    match binding {
+        Binding::Carrier(carrier) if action == Action::Pin && !pins_now(carrier, now) => {
+            format!("the pairing that follows {}", name(binding))
+        }
+        _ => name(binding),
+    }
+}
+
+pub fn what_resuming_changes(thread: &Thread) -> String {
+    let change = |risk: &Risk| {
+        match risk {
+        Risk::ActiveGoal => "Its goal is active, so the model starts a turn at once.".into(),
+        Risk::QueuedMessage => "A message is queued, so the model starts a turn at once.".into(),
+        Risk::Unchecked | Risk::NoExperimentalApi => "If a message is queued, the model starts a turn at once.".into(),
+        Risk::NeverSeen => "Its settings were never seen, so it comes back read-only, and tools that its own config disabled return.".into(),
+        Risk::Unsure => "It gets the settings that the host last asked for, which Codex never confirmed.".into(),
+        Risk::ConfigLost => "Its own config is gone, so tools that it disabled return.".into(),
+        Risk::SecretUnknown => "Its config is sent without its secret, so a server that needs that fails.".into(),
+        Risk::Unverified => format!(
+            "Requests on it are refused, because {}. They go through again, with the settings that it has now.",
+            thread.reason.as_deref().unwrap_or(risk.cause())
+        ),
+    }
+    };
+    let mut sentences: Vec<String> = thread.risks.iter().map(change).collect();
+    if let Some(settings) = thread.settings.as_ref().filter(|_| !thread.is_barred()) {
+        let (sandbox, approval) = (settings.grant.sandbox(), settings.grant.approval());
+        sentences.push(format!(
+            "Its sandbox ({sandbox}) and approval policy ({approval}) are restored and checked."
+        ));
+    }
+    if thread.risks.is_empty() {
+        sentences.push("If it would start a turn, you are asked again.".into());
+    }
+    if thread.failures > 0 {
+        sentences.push("The calls that failed are not sent again.".into());
+    }
+    sentences.join(" ")
+}
+
+/// How a resume has turned out, once it has.
+pub fn resumption(server: &Server, id: &str) -> Option<Result<String, String>> {
+    let thread = server.state.threads.get(id)?;
+    let (binding, reason) = (Binding::Thread(thread), thread.reason.as_deref().unwrap_or_default());
+    let name = name(binding);
+    match thread.state {
+        ThreadState::Resuming => None,
+        ThreadState::Loaded => Some(Ok(format!("The {name} is loaded: {}.", authority(binding)))),
+        ThreadState::Unloaded => {
+            Some(Err(format!("The {name} still waits: {reason}. Resume it again to accept that.")))
+        }
+        ThreadState::Unresumable => Some(Err(format!("The {name} is unresumable: {reason}."))),
+    }
+}

@@ -1,0 +1,262 @@
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use super::Sim;
+use super::remote::session_gone;
+use super::sim::tool;
+use crate::journal::{Carrier, ClientId, LinkId};
+use crate::rules::Order;
+
+const ID: &str = "carrier_9c41f100";
+const CREDENTIAL: &str = "hush-hush-carrier-credential";
+const UNPAIRED: &str = "A current paired carrier is required";
+const ANN: &[&str] = &["BEARER=ann"];
+const PINNING: &[&str] = &["BEARER=ann", "carriers.pin=true"];
+
+impl Sim {
+    pub fn into_carriers(mut self) -> Sim {
+        let names = [
+            "coordination_pair",
+            "coordination_resume",
+            "coordination_carrier_status",
+            "work_resume_prepare",
+        ];
+        self.tools = names.map(|name| tool(name, false, &[])).into();
+        self
+    }
+
+    /// Returns the session on which the server got it.
+    fn call_in(
+        &mut self,
+        client: ClientId,
+        chat: &str,
+        tool: &str,
+        arguments: Value,
+    ) -> Option<LinkId> {
+        let meta = if chat.is_empty() { json!({}) } else { json!({"openai/session": chat}) };
+        let before = self.runs();
+        self.request(
+            client,
+            "tools/call",
+            json!({"name": tool, "arguments": arguments, "_meta": meta}),
+        );
+        self.running.last().map(|(link, _)| *link).filter(|_| self.runs() > before)
+    }
+
+    fn grant(&mut self, id: &str) {
+        let expires = (self.now + Duration::from_hours(1)).timestamp().to_string();
+        let contract = json!({"operations": ["worktree_write"], "scope": ["/shop"]});
+        self.finish(&json!({"id": id, "version": 1, "contract": contract, "validity": {"expiresAt": expires}}).to_string());
+    }
+
+    fn deny(&mut self, words: &str) {
+        self.finish_with(
+            "result",
+            json!({"isError": true, "content": [{"type": "text", "text": words}]}),
+        );
+    }
+
+    /// Returns the session, and what the agent was told.
+    pub fn prove(&mut self, client: ClientId, chat: &str) -> (LinkId, String) {
+        let session =
+            self.call_in(client, chat, "coordination_resume", json!({"credential": CREDENTIAL}));
+        self.grant(ID);
+        (session.unwrap(), self.next_text(client))
+    }
+
+    /// The server takes it only on the session that proved the carrier.
+    pub fn prepare(&mut self, client: ClientId, chat: &str, proved_on: LinkId) -> String {
+        match self.call_in(client, chat, "work_resume_prepare", json!({})) == Some(proved_on) {
+            true => self.finish("prepared"),
+            false => self.deny(UNPAIRED),
+        }
+        self.next_text(client)
+    }
+
+    fn carrier(&self) -> &Carrier {
+        &self.engine.state().carriers[ID]
+    }
+
+    fn is_in_a_file(&self, text: &str) -> bool {
+        [self.folder.lane(), self.folder.journal()]
+            .iter()
+            .any(|file| std::fs::read_to_string(file).unwrap().contains(text))
+    }
+}
+
+#[test]
+fn a_pairing_that_breaks_across_sessions_names_both_and_a_pin_mends_it() {
+    let mut sim = Sim::at_url().into_carriers();
+    let (first, second) = (sim.connect(ANN), sim.connect(ANN));
+    let (session, told) = sim.prove(first, "chat");
+    assert!(!told.contains("[lanewatch]"), "{told}");
+    let told = sim.prepare(second, "chat", session);
+    assert!(
+        told.starts_with(UNPAIRED) && told.contains("paired on session 1, called on session 2"),
+        "{told}"
+    );
+    assert_eq!(sim.carrier().state.word(), "broken");
+
+    sim.act(Order::Pin(ID.into())).unwrap();
+    sim.disconnect(first);
+    assert_eq!(sim.prepare(second, "chat", session), "prepared");
+    sim.act(Order::Unpin(ID.into())).unwrap();
+    assert!(
+        !sim.live.contains(&session) && sim.prepare(second, "chat", session).starts_with(UNPAIRED)
+    );
+}
+
+#[test]
+fn a_pin_lends_nothing_to_another_credential_or_conversation_or_to_a_call_without_one() {
+    let mut sim = Sim::at_url().into_carriers();
+    let first = sim.connect(PINNING);
+    let (session, _) = sim.prove(first, "chat");
+    for (setup, chat) in
+        [(PINNING, "other"), (PINNING, ""), (&["BEARER=bob", "carriers.pin=true"], "chat")]
+    {
+        let stranger = sim.connect(setup);
+        assert_eq!(sim.prepare(stranger, chat, session), UNPAIRED);
+    }
+    // Nor by asking about it on the session that proved it.
+    sim.call_in(first, "other", "coordination_carrier_status", json!({}));
+    sim.grant(ID);
+    let second = sim.connect(PINNING);
+    assert_eq!(sim.prepare(second, "other", session), UNPAIRED);
+    assert_eq!(sim.prepare(second, "chat", session), "prepared");
+}
+
+#[test]
+fn without_a_conversation_id_there_is_no_pin() {
+    let mut sim = Sim::at_url().into_carriers();
+    let (first, second) = (sim.connect(PINNING), sim.connect(PINNING));
+    let (session, _) = sim.prove(first, "");
+    assert!(sim.act(Order::Pin(ID.into())).unwrap_err().to_string().contains("no conversation id"));
+    assert!(sim.prepare(second, "", session).contains("cannot be kept"));
+}
+
+#[test]
+fn a_call_right_behind_a_pinned_resume_waits_for_it() {
+    let mut sim = Sim::at_url().into_carriers();
+    let (first, second) = (sim.connect(PINNING), sim.connect(PINNING));
+    let session =
+        sim.call_in(first, "chat", "coordination_resume", json!({"credential": CREDENTIAL}));
+    assert_eq!(sim.call_in(second, "chat", "work_resume_prepare", json!({})), None);
+    sim.grant(ID);
+    assert_eq!(sim.running.last().map(|(link, _)| *link), session);
+}
+
+#[test]
+fn a_wrong_secret_stays_on_its_own_session_and_changes_nothing() {
+    let mut sim = Sim::at_url().into_carriers();
+    let (first, second) = (sim.connect(PINNING), sim.connect(PINNING));
+    let (session, _) = sim.prove(first, "chat");
+    for (tool, name) in
+        [("coordination_resume", "credential"), ("work_resume_prepare", "carrierCredential")]
+    {
+        assert_ne!(sim.call_in(second, "chat", tool, json!({name: "wrong-7"})).unwrap(), session);
+        sim.deny(UNPAIRED);
+        assert_eq!(sim.next_text(second), UNPAIRED);
+    }
+    assert!(sim.carrier().is_pinned(sim.now) && !sim.is_in_a_file("wrong-7"));
+}
+
+#[test]
+fn expiry_revocation_a_restart_and_a_newer_pairing_each_unpin() {
+    type Blow = fn(&mut Sim, ClientId);
+    let cases: [(Blow, &str); 4] = [
+        (|sim, _| sim.wait("1h"), "expired"),
+        (
+            |sim, client| {
+                sim.call_in(client, "chat", "work_resume_prepare", json!({}));
+                sim.deny("Carrier expired or revoked");
+            },
+            "revoked",
+        ),
+        (
+            |sim, client| {
+                sim.call_in(client, "chat", "work_resume_prepare", json!({}));
+                sim.meet_fate(session_gone());
+                sim.deny(UNPAIRED);
+                sim.assert_told(client, "the server restarted");
+            },
+            "broken",
+        ),
+        (
+            |sim, client| {
+                sim.call_in(client, "chat", "coordination_resume", json!({}));
+                sim.grant("carrier_newer");
+            },
+            "broken",
+        ),
+    ];
+    for (blow, state) in cases {
+        let mut sim = Sim::at_url().into_carriers();
+        let (first, second) = (sim.connect(PINNING), sim.connect(PINNING));
+        let (session, _) = sim.prove(first, "chat");
+        sim.disconnect(first);
+        assert!(sim.live.contains(&session));
+        blow(&mut sim, second);
+        assert_eq!((sim.carrier().state.word(), sim.live.contains(&session)), (state, false));
+    }
+}
+
+#[test]
+fn an_agent_that_changes_sessions_is_told_at_its_resume_and_the_next_pairing_can_be_pinned() {
+    let mut sim = Sim::at_url().into_carriers();
+    let [first, second, third, fourth] = [(); 4].map(|()| sim.connect(ANN));
+    sim.call_in(first, "chat", "coordination_pair", json!({}));
+    sim.finish(&json!({"pendingId": "pair_1", "credential": CREDENTIAL}).to_string());
+    sim.assert_told(first, CREDENTIAL);
+    assert!(sim.prove(second, "chat").1.contains("will not carry over"));
+    sim.disconnect(second);
+
+    sim.act(Order::Pin(ID.into())).unwrap();
+    let (session, told) = sim.prove(third, "chat");
+    sim.disconnect(third);
+    assert!(!told.contains("[lanewatch]") && sim.prepare(fourth, "chat", session) == "prepared");
+    assert_eq!((sim.engine.state().bindings().count(), sim.is_in_a_file(CREDENTIAL)), (1, false));
+}
+
+#[test]
+fn no_secret_is_sent_again_and_no_session_bound_answer_is_replayed() {
+    let mut sim = Sim::at_url().into_carriers();
+    let agent = sim.connect(&[]);
+    sim.call_in(agent, "chat", "coordination_resume", json!({"credential": CREDENTIAL}));
+    sim.meet_fate(session_gone());
+    assert_eq!((sim.states(), sim.runs()), (vec!["refused"], 1));
+
+    sim.lose(agent, "work_resume_prepare", "a");
+    sim.agent(agent).inbox.clear();
+    assert!(
+        sim.act(Order::Replay(sim.op(1))).is_err()
+            && sim.act(Order::Rerun(sim.op(1), None)).is_err()
+    );
+    sim.call(agent, "work_resume_prepare", "a");
+    let told = sim.next_text(agent);
+    assert!(told.contains("may already have happened") && !told.contains("first result"), "{told}");
+}
+
+#[test]
+fn a_server_process_that_may_hold_a_carrier_is_neither_shared_nor_taken_over() {
+    let mut sim = Sim::new().into_carriers();
+    let first = sim.connect(PINNING);
+    let early = sim.connect(PINNING);
+    let (session, _) = sim.prove(first, "chat");
+    sim.disconnect(first);
+    let late = sim.connect(PINNING);
+    for client in [early, late] {
+        assert_eq!(sim.prepare(client, "other", session), UNPAIRED);
+        assert_eq!(sim.prepare(client, "chat", session), "prepared");
+    }
+}
+
+#[test]
+fn a_secret_field_is_blanked_on_a_server_that_no_profile_matches() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.call_with(agent, "write", json!({"carrierCredential": CREDENTIAL, "token": "plain data"}));
+    assert_eq!(sim.last_received()["params"]["arguments"]["carrierCredential"], CREDENTIAL);
+    sim.finish(CREDENTIAL);
+    assert!(!sim.is_in_a_file(CREDENTIAL) && sim.is_in_a_file("plain data"));
+}

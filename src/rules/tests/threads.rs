@@ -1,0 +1,298 @@
+use serde_json::{Value, json};
+
+use super::Sim;
+use super::codex::THREAD;
+use crate::journal::Risk;
+use crate::rules::Order;
+use crate::state::{Binding, Thread};
+use crate::wire::lines::Line;
+
+const SECRET: &str = "hush-hush-api-key";
+
+fn not_found() -> String {
+    format!("thread not found: {THREAD}")
+}
+
+fn disabling() -> Value {
+    json!({"mcp_servers.app.disabled_tools": ["wipe"]})
+}
+
+fn online_but_read_only() -> Value {
+    json!({"type": "readOnly", "networkAccess": true})
+}
+
+impl Sim {
+    fn thread(&self) -> &Thread {
+        &self.engine.state().threads[THREAD]
+    }
+
+    fn thread_needs_person(&self) -> bool {
+        self.engine.state().binding_needs_person(Binding::Thread(self.thread()), self.now)
+    }
+
+    fn resume_as_shown(&mut self) {
+        self.act(Order::Resume(THREAD.into(), self.thread().risks.clone())).unwrap();
+    }
+}
+
+#[test]
+fn an_app_server_gets_no_mcp_and_its_host_gets_newer_messages_untouched() {
+    let mut sim = Sim::new();
+    let host = sim.host(&[]);
+    let request = r#"{"id":"a","method":"newer/thing","params":{"n":9007199254740993},"trace":{}}"#;
+    sim.send_line(host, request);
+    assert_eq!(
+        sim.last_received().to_string(),
+        request.replace(r#""a""#, "2").parse::<Value>().unwrap().to_string()
+    );
+    sim.wait("2h");
+    sim.crash();
+    sim.wait("2h");
+    let methods: Vec<_> = sim.received.iter().map(|(_, message)| &message["method"]).collect();
+    assert_eq!(methods, ["initialize", "initialized", "newer/thing", "initialize", "initialized"]);
+    assert!(sim.received.iter().all(|(_, message)| message.get("jsonrpc").is_none()));
+    assert_eq!((sim.link_state(), sim.engine.next_deadline()), ("connected", None));
+}
+
+#[test]
+fn a_burst_on_an_unloaded_thread_causes_one_resume_with_its_sandbox_and_config() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], disabling());
+    for id in 0..50 {
+        let call =
+            json!({"id": id, "method": "mcpServer/tool/call", "params": {"threadId": THREAD}});
+        sim.engine.client_line(sim.now, host, Line::Whole(call.to_string().as_bytes()));
+    }
+    sim.settle();
+    let ids: Vec<_> = sim
+        .agent(host)
+        .inbox
+        .iter()
+        .filter(|answer| answer["result"].is_object())
+        .map(|answer| answer["id"].clone())
+        .collect();
+    assert_eq!(ids, Vec::from_iter(0..50));
+    assert_eq!((sim.count("thread/resume"), sim.codex().runs.len()), (1, 50));
+    let (sandbox, config) = &sim.codex().runs[0];
+    assert_eq!(
+        (&sandbox["type"], &config["mcp_servers.app.disabled_tools"]),
+        (&json!("workspaceWrite"), &json!(["wipe"]))
+    );
+}
+
+#[test]
+fn a_thread_that_another_keeper_saw_narrowed_comes_back_as_narrow() {
+    let home = tempfile::tempdir().unwrap();
+    let (mut first, mut second) =
+        (Sim::in_home(home.path(), "a", "codex"), Sim::in_home(home.path(), "b", "codex"));
+    let host = first.with_unloaded_thread(&[], disabling());
+    second.wait("1m");
+    let other = second.host(&[]);
+    second.ask(other, "turn/start", json!({"sandboxPolicy": online_but_read_only()}));
+
+    first.wait("2m");
+    assert_eq!(first.save(host), "saved");
+    assert_eq!(first.codex().runs, [(online_but_read_only(), disabling())]);
+}
+
+#[test]
+fn a_tools_own_thread_not_found_is_not_run_again() {
+    let mut sim = Sim::new();
+    let host = sim.host(&[]);
+    sim.codex().faults = vec![("mcpServer/tool/call", Some(not_found()))];
+    // Loaded out of lanewatch's sight, and then in it.
+    sim.codex().loaded = Some(Default::default());
+    assert_eq!(sim.save(host), not_found());
+    assert_eq!(sim.save(host), not_found());
+    assert_eq!((sim.codex().runs.len(), sim.count("thread/resume")), (2, 0));
+}
+
+#[test]
+fn a_call_is_sent_again_once_only() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.codex().faults = vec![("mcpServerStatus/list", Some(not_found()))];
+    let answer = sim.ask(host, "mcpServerStatus/list", json!({})).unwrap();
+    assert_eq!(answer["error"]["message"], not_found());
+    assert_eq!((sim.count("mcpServerStatus/list"), sim.count("thread/resume")), (2, 1));
+}
+
+#[test]
+fn what_cannot_be_shown_safe_waits_for_a_person() {
+    type Trap = fn(&mut Sim);
+    let cases: [(&[&str], Value, Trap, &[Risk]); 6] = [
+        (
+            &[],
+            Value::Null,
+            |sim| sim.codex().goal = json!({"status": "active"}),
+            &[Risk::ActiveGoal],
+        ),
+        (&[], Value::Null, |sim| sim.codex().queue = vec![json!({})], &[Risk::QueuedMessage]),
+        (
+            &[],
+            Value::Null,
+            |sim| sim.codex().faults = vec![("thread/goal/get", Some("busy".into()))],
+            &[Risk::Unchecked],
+        ),
+        (&["PLAIN=1"], Value::Null, |_| {}, &[Risk::NoExperimentalApi]),
+        (&[], json!({"mcp_servers.app.env": {"API_KEY": SECRET}}), |_| {}, &[Risk::SecretUnknown]),
+        (&["threads.resume=manual"], Value::Null, |_| {}, &[]),
+    ];
+    for (setup, config, trap, risks) in cases {
+        let mut sim = Sim::new();
+        let host = sim.with_unloaded_thread(setup, config);
+        trap(&mut sim);
+        assert_eq!(sim.save(host), not_found());
+        assert_eq!((&sim.thread().risks[..], sim.count("thread/resume")), (risks, 0));
+        assert!(sim.thread_needs_person());
+
+        sim.resume_as_shown();
+        assert!(!sim.thread_needs_person() && sim.codex().runs.is_empty());
+        assert_eq!(sim.save(host), "saved");
+        assert_eq!(sim.codex().runs[0].0["type"], "workspaceWrite");
+        assert!(!std::fs::read_to_string(sim.folder.lane()).unwrap().contains(SECRET));
+    }
+}
+
+#[test]
+fn a_configs_secret_is_refilled_from_the_hosts_own_environment() {
+    let mut sim = Sim::new();
+    let config = json!({"env": {"API_KEY": SECRET}, "bearer_token_env_var": "SOME_LONG_VARIABLE"});
+    let host = sim.with_unloaded_thread(&[&format!("MY_KEY={SECRET}")], config);
+    assert_eq!(sim.save(host), "saved");
+    assert_eq!(sim.codex().runs[0].1["env"]["API_KEY"], SECRET);
+}
+
+#[test]
+fn a_person_accepts_only_the_risks_that_they_were_shown() {
+    let mut sim = Sim::new();
+    let host = sim.host(&[]);
+    assert_eq!((sim.save(host), &sim.thread().risks[..]), (not_found(), &[Risk::NeverSeen][..]));
+    sim.codex().goal = json!({"status": "active"});
+    sim.resume_as_shown();
+    assert_eq!(sim.count("thread/resume"), 0);
+    sim.resume_as_shown();
+    assert_eq!(sim.codex().loaded.as_ref().unwrap().0["type"], "readOnly");
+}
+
+#[test]
+fn a_narrowing_that_was_never_answered_is_not_forgotten() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.save(host);
+    sim.codex().faults = vec![("turn/start", None)];
+    sim.ask(host, "turn/start", json!({"sandboxPolicy": online_but_read_only()}));
+    sim.crash();
+    sim.wait("5s");
+    assert_eq!((sim.save(host), &sim.thread().risks[..]), (not_found(), &[Risk::Unsure][..]));
+}
+
+#[test]
+fn a_thread_that_comes_back_otherwise_is_barred_until_a_person_acts() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.ask(host, "turn/start", json!({"sandboxPolicy": online_but_read_only()}));
+    sim.crash();
+    sim.wait("5s");
+    sim.agent(host).inbox.clear();
+    sim.codex().ignores_updates = true;
+    sim.save(host);
+    sim.wait("2s");
+    sim.assert_told(host, &not_found());
+    assert!(sim.save(host).contains("barred") && sim.thread_needs_person());
+    assert!(sim.codex().runs.is_empty());
+
+    sim.resume_as_shown();
+    assert_eq!(sim.save(host), "saved");
+}
+
+#[test]
+fn what_codex_will_not_resume_is_unresumable_until_it_will() {
+    for (method, words, reason) in [
+        ("thread/queue/list", "no rollout found for thread id x", "never saved"),
+        ("thread/queue/list", "session x is archived. Run `codex unarchive x`", "archived"),
+        ("thread/resume", "thread x already has an active writer", "another Codex process"),
+    ] {
+        let mut sim = Sim::new();
+        let host = sim.with_unloaded_thread(&[], Value::Null);
+        sim.codex().faults = vec![(method, Some(words.into()))];
+        assert_eq!(sim.save(host), not_found());
+        sim.wait("1h");
+        assert_eq!(
+            (sim.thread().state.word(), sim.count(method), sim.count("thread/start")),
+            ("unresumable", 1, 1)
+        );
+        assert!(sim.thread().reason.as_ref().unwrap().contains(reason));
+        sim.codex().faults.clear();
+        assert_eq!(sim.save(host), "saved");
+    }
+}
+
+#[test]
+fn a_resume_that_stalls_or_dies_gives_each_call_one_answer() {
+    for ending in [|sim: &mut Sim| sim.wait("1m"), Sim::crash] {
+        let mut sim = Sim::new();
+        let host = sim.with_unloaded_thread(&[], Value::Null);
+        sim.codex().faults = vec![("thread/goal/get", None)];
+        sim.save(host);
+        sim.save(host);
+        ending(&mut sim);
+        sim.wait("5m");
+        assert_eq!([sim.next_text(host), sim.next_text(host)], [not_found(), not_found()]);
+        assert!(sim.is_silent(host) && sim.engine.calls.is_empty());
+    }
+}
+
+#[test]
+fn a_turn_is_one_operation_and_fails_if_its_app_server_dies() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.ask(host, "turn/start", json!({}));
+    let journal = sim.engine.journal_size();
+    let delta =
+        json!({"method": "item/agentMessage/delta", "params": {"threadId": THREAD, "delta": "a"}});
+    (0..100).for_each(|_| sim.say(delta.clone()));
+    assert_eq!(
+        (sim.agent(host).inbox.drain(..).count(), sim.engine.journal_size()),
+        (100, journal)
+    );
+
+    sim.crash();
+    let end = sim.next(host);
+    assert_eq!(
+        (&end["method"], &end["params"]["turn"]["status"]),
+        (&json!("turn/completed"), &json!("failed"))
+    );
+}
+
+#[test]
+fn a_resolved_question_is_named_as_the_host_knows_it() {
+    let mut sim = Sim::new();
+    let host = sim.host(&[]);
+    sim.say(json!({"id": 0, "method": "item/commandExecution/requestApproval", "params": {}}));
+    let id = sim.next(host)["id"].clone();
+    sim.send_line(host, &json!({"id": id, "result": {"decision": "accept"}}).to_string());
+    assert_eq!(sim.last_received()["id"], 0);
+    sim.say(json!({"method": "serverRequest/resolved", "params": {"requestId": 0}}));
+    assert_eq!(sim.next(host)["params"]["requestId"], id);
+}
+
+#[test]
+fn an_app_server_ends_with_its_host_whatever_is_running() {
+    for leave in [Sim::disconnect, Sim::close_input] {
+        let mut sim = Sim::new();
+        let host = sim.host(&[]);
+        sim.codex().faults = vec![("command/exec", None)];
+        sim.ask(host, "command/exec", json!({}));
+        leave(&mut sim, host);
+        assert!(sim.live.is_empty() && sim.engine.is_idle());
+    }
+}
+
+#[test]
+fn observe_mode_resumes_nothing() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&["mode=observe"], Value::Null);
+    assert_eq!((sim.save(host), sim.thread().failures), (not_found(), 1));
+    assert_eq!(sim.last_received()["method"], "mcpServer/tool/call");
+}

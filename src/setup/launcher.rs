@@ -1,0 +1,103 @@
+//! An executable to give a host that takes only the path of a Codex binary.
+
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::sys::files;
+use crate::sys::home::Home;
+
+/// Codex's flags that take a value, before its subcommand or after `app-server`.
+#[rustfmt::skip]
+const FLAGS_WITH_VALUES: &[&str] = &[
+    "-c", "--config", "--enable", "--disable", "--remote", "--remote-auth-token-env", "--env", "-i",
+    "--image", "-m", "--model", "--local-provider", "-p", "--profile", "-s", "--sandbox", "-C", "--cd",
+    "--add-dir", "-a", "--ask-for-approval", "--listen", "--code-mode-host", "--startup-client-info",
+    "--cloud-skills-snapshot", "--ws-auth", "--ws-token-file", "--ws-token-sha256",
+    "--ws-shared-secret-file", "--ws-issuer", "--ws-audience", "--ws-max-clock-skew-seconds",
+];
+
+/// With one of these it serves something else, or nothing.
+const OTHER_PURPOSES: &[&str] =
+    &["-h", "--help", "-V", "--version", "--print-startup-config", "--startup-oauth", "--"];
+
+/// Returns its path, and that of the Codex behind it.
+pub fn write(home: &Home) -> Result<(PathBuf, PathBuf)> {
+    let launcher = home.root().join("launchers/codex");
+    let is_launcher = |path: &PathBuf| {
+        files::resolve(path).parent().is_some_and(|folder| folder.ends_with("launchers"))
+    };
+    let codex =
+        which::which_all("codex").ok().and_then(|mut found| found.find(|path| !is_launcher(path)));
+    let codex =
+        codex.context("there is no codex on PATH; install it, or add its folder to PATH")?;
+    let codex = std::path::absolute(codex)?;
+    let [own, root, real] =
+        [&own_path()?, home.root(), &codex].map(|path| quoted(path.as_os_str()));
+    let script = [
+        b"#!/bin/sh\n# Written by `lanewatch wrap --launcher codex`. Without lanewatch it is plain Codex.\n",
+        &[b"[ -x ", &*own, b" ] || exec ", &real, b" \"$@\"\n"].concat()[..],
+        &[b"exec ", &*own, b" --home ", &root, b" launch -- ", &real, b" \"$@\"\n"].concat(),
+    ];
+    files::replace_executable(&launcher, &script.concat()).with_context(|| {
+        format!("cannot write {}; choose another home with --home", launcher.display())
+    })?;
+    Ok((launcher, codex))
+}
+
+/// The name on PATH where that is this program, since a symlink's versioned target does not last.
+fn own_path() -> Result<PathBuf> {
+    let real = std::env::current_exe()?;
+    let is_this = |path: &PathBuf| files::resolve(path) == files::resolve(Path::new(&real));
+    Ok(std::path::absolute(which::which("lanewatch").ok().filter(is_this).unwrap_or(real))?)
+}
+
+fn quoted(word: &OsStr) -> Vec<u8> {
+    let pieces: Vec<_> = word.as_encoded_bytes().split(|byte| *byte == b'\'').collect();
+    [b"'", &pieces.join(&br"'\''"[..])[..], b"'"].concat()
+}
+
+/// Whether Codex, with these arguments, is an app-server on stdio. In doubt it is not.
+pub fn is_stdio_app_server(arguments: &[OsString]) -> bool {
+    let mut words = arguments.iter().map(|word| word.to_string_lossy());
+    let mut commands = Vec::new();
+    while let Some(word) = words.next() {
+        let (flag, value) = match word.split_once('=') {
+            Some((flag, value)) => (flag, Some(value.to_owned().into())),
+            None => (&*word, FLAGS_WITH_VALUES.contains(&&*word).then(|| words.next()).flatten()),
+        };
+        if OTHER_PURPOSES.contains(&flag)
+            || flag == "--listen" && value.as_deref() != Some("stdio://")
+        {
+            return false;
+        }
+        commands.extend((!word.starts_with('-')).then(|| word.to_string()));
+    }
+    commands == ["app-server"]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_an_app_server_on_stdio_goes_behind_the_proxy() {
+        for (arguments, expected) in [
+            ("app-server", true),
+            ("-c model=a --enable apps --strict-config app-server -c b=c --stdio", true),
+            ("--config=a=b -pwork app-server --listen stdio://", true),
+            ("app-server --listen=ws://127.0.0.1:1", false),
+            ("app-server generate-ts", false),
+            ("app-server --help", false),
+            ("exec app-server", false),
+            ("-m app-server", false),
+            ("-- app-server", false),
+            ("--newer value app-server", false),
+            ("", false),
+        ] {
+            let words: Vec<_> = arguments.split_whitespace().map(OsString::from).collect();
+            assert_eq!(is_stdio_app_server(&words), expected, "{arguments}");
+        }
+    }
+}

@@ -1,0 +1,113 @@
+//! What the methods and results of `codex app-server` mean, as of Codex 0.177.
+
+use serde_json::json;
+
+use super::json::{self, Object};
+use super::mcp::{INITIALIZE, Peer};
+use super::message::{Request, Response, decode};
+
+/// Stands in the place of a protocol version, which it lacks.
+pub const PROTOCOL: &str = "app-server";
+
+pub const INITIALIZED: &str = "initialized";
+pub const CALL_TOOL: &str = "mcpServer/tool/call";
+pub const START: &str = "thread/start";
+pub const FORK: &str = "thread/fork";
+pub const RESUME: &str = "thread/resume";
+pub const UNSUBSCRIBE: &str = "thread/unsubscribe";
+pub const UPDATE_SETTINGS: &str = "thread/settings/update";
+pub const LIST_LOADED: &str = "thread/loaded/list";
+pub const LIST_QUEUE: &str = "thread/queue/list";
+pub const GET_GOAL: &str = "thread/goal/get";
+pub const START_TURN: &str = "turn/start";
+
+pub const THREAD_STARTED: &str = "thread/started";
+pub const THREAD_CLOSED: &str = "thread/closed";
+pub const STATUS_CHANGED: &str = "thread/status/changed";
+pub const SETTINGS_UPDATED: &str = "thread/settings/updated";
+pub const TURN_STARTED: &str = "turn/started";
+pub const TURN_COMPLETED: &str = "turn/completed";
+pub const QUESTION_RESOLVED: &str = "serverRequest/resolved";
+
+/// What a thread is opened with that Codex does not save, and a resume has to give again.
+pub const UNSAVED: [&str; 4] =
+    ["config", "baseInstructions", "developerInstructions", "useSearchMcp"];
+
+pub fn is_handshake(request: &Request<'_>) -> bool {
+    let param = |name| json::find(request.line, &["params", name]);
+    request.method == INITIALIZE
+        && param("protocolVersion").or(param("_meta")).is_none()
+        && param("clientInfo").is_some()
+}
+
+pub fn is_experimental(handshake: &str) -> bool {
+    json::find(handshake, &["params", "capabilities", "experimentalApi"]) == Some("true")
+}
+
+/// Its methods end in their verb, so this holds for those of a newer Codex too.
+pub fn only_reads(method: &str) -> bool {
+    const VERBS: [&str; 9] = [
+        "list",
+        "read",
+        "get",
+        "status",
+        "info",
+        "search",
+        "readFile",
+        "readDirectory",
+        "getMetadata",
+    ];
+    method.rsplit_once('/').is_some_and(|(_, verb)| VERBS.contains(&verb))
+}
+
+/// Whether messages of this method carry logins, config or environment variables.
+pub fn may_hold_secrets(method: &str) -> bool {
+    let families =
+        ["account", "config", "modelProvider/", "getAuth", "command/exec", "process/spawn"];
+    opens_thread(method) || families.iter().any(|family| method.starts_with(family))
+}
+
+pub fn opens_thread(method: &str) -> bool {
+    [START, FORK, RESUME].contains(&method)
+}
+
+pub fn tool(request: &Request<'_>) -> Option<String> {
+    let is_call = request.method == CALL_TOOL;
+    json::string(is_call.then(|| json::find(request.line, &["params", "tool"]))??)
+}
+
+pub fn thread_named(request: &Request<'_>) -> Option<String> {
+    decode(request.params.thread_id)
+}
+
+/// An MCP tool's own error can say the same, so this proves nothing.
+pub fn says_not_found(response: &Response<'_>, thread: &str) -> bool {
+    let message = || json::string(json::find(response.line, &["error", "message"])?);
+    response.result.is_none()
+        && message().is_some_and(|said| said.strip_prefix("thread not found: ") == Some(thread))
+}
+
+/// Why a thread cannot be resumed, if an error says so.
+pub fn obstacle_in(error: &str) -> Option<&'static str> {
+    [
+        ("is archived", "it is archived"),
+        ("no rollout found", "it is unknown, ephemeral or was never saved"),
+        ("thread not found", "it is unknown, ephemeral, archived or was never saved"),
+        ("active writer", "another Codex process holds it"),
+        ("is closing", "it is still closing"),
+    ]
+    .into_iter()
+    .find_map(|(words, reason)| error.contains(words).then_some(reason))
+}
+
+pub fn failed_turn(thread: &str, turn: &str, why: &str) -> String {
+    let turn = json!({"id": turn, "items": [], "status": "failed", "error": {"message": why}});
+    json!({"method": TURN_COMPLETED, "params": {"threadId": thread, "turn": turn}}).to_string()
+}
+
+/// The user agent is `host/version (system)`, with Codex's version.
+pub(super) fn introduction(response: &str) -> Option<Peer> {
+    let agent = Object::at(response, &["result"])?.string("userAgent")?;
+    let version = agent.split_once('/')?.1.split(' ').next()?.to_owned();
+    Some(Peer { name: "codex".into(), version, protocol: PROTOCOL.into() })
+}

@@ -1,0 +1,155 @@
+//! The settings that decide what a Codex thread may do: reading, comparing and restoring them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::json::{self, Object};
+
+const SANDBOX: &str = "sandboxPolicy";
+/// A named profile, which can be finer than the sandbox that stands for it.
+const PROFILE: &str = "permissions";
+const APPROVAL: &str = "approvalPolicy";
+const REVIEWER: &str = "approvalsReviewer";
+const FOLDER: &str = "cwd";
+const PLUGINS: &str = "disabledPluginIds";
+const ENVIRONMENTS: &str = "environments";
+/// Codex reports these within the environments.
+const ROOTS: &str = "runtimeWorkspaceRoots";
+
+/// Under the names that `thread/settings/update` has for them.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Grant(BTreeMap<String, Value>);
+
+impl Grant {
+    /// From the result that opens a thread, or from a notification's `threadSettings`.
+    pub fn reported(settings: &str) -> Option<Grant> {
+        let all = Object::parse(settings)?;
+        let within = |outer, inner| json::find(all.get(outer)?, &[inner]);
+        let plain = [APPROVAL, REVIEWER, FOLDER, PLUGINS].map(|name| (name, all.get(name)));
+        let others = [
+            (SANDBOX, Some(all.get(SANDBOX).or(all.get("sandbox"))?)),
+            (PROFILE, within("activePermissionProfile", "id")),
+            (ENVIRONMENTS, all.get(ENVIRONMENTS).or_else(|| within("thread", ENVIRONMENTS))),
+        ];
+        Some(Grant::of(plain.into_iter().chain(others)))
+    }
+
+    fn of<'a>(members: impl Iterator<Item = (&'a str, Option<&'a str>)>) -> Grant {
+        let read = |(name, value): (&str, Option<&str>)| {
+            Some((name.to_owned(), value?.parse::<Value>().ok().filter(|v| !v.is_null())?))
+        };
+        Grant(members.filter_map(read).collect())
+    }
+
+    /// After a request with these params, if it changes anything.
+    pub fn overridden(&self, params: &Object<'_>) -> Option<Grant> {
+        let names = [SANDBOX, PROFILE, APPROVAL, REVIEWER, FOLDER, PLUGINS, ENVIRONMENTS, ROOTS];
+        let asked = Grant::of(names.into_iter().map(|name| (name, params.get(name))));
+        let changes = |name: &str| asked.0.get(name).is_some_and(|new| !self.has(name, new));
+        let mut after = self.0.clone();
+        if asked.0.contains_key(SANDBOX) {
+            after.remove(PROFILE);
+        } else if changes(PROFILE) {
+            after.remove(SANDBOX);
+        }
+        // They hold the folder and the roots too, unless there are none.
+        if (changes(FOLDER) || changes(ROOTS)) && after.get(ENVIRONMENTS) != Some(&json!([])) {
+            after.remove(ENVIRONMENTS);
+        }
+        after.extend(asked.0);
+        let after = Grant(after);
+        (after.0.len() != self.0.len() || !after.missing_from(self).is_empty()).then_some(after)
+    }
+
+    fn has(&self, name: &str, value: &Value) -> bool {
+        self.0.get(name).is_some_and(|own| essence(own) == essence(value))
+    }
+
+    /// The names of the settings that are otherwise in `actual`.
+    pub fn missing_from(&self, actual: &Grant) -> Vec<&str> {
+        let differs =
+            |(name, value): &(&String, &Value)| *name != ROOTS && !actual.has(name, value);
+        self.0.iter().filter(differs).map(|(name, _)| name.as_str()).collect()
+    }
+
+    /// Adds to the params of a resume, so that the thread is narrow from its first moment. With
+    /// no sandbox known, that is read-only.
+    pub fn narrow(&self, params: &mut Object<'_>) {
+        self.copy(&[APPROVAL, REVIEWER, FOLDER, ROOTS, PROFILE], params);
+        if self.0.contains_key(PROFILE) {
+            return;
+        }
+        let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
+        params.set("sandbox", json::quote(mode(policy).unwrap_or("read-only")));
+        if policy["type"] == "workspaceWrite" {
+            let mut config = params.get("config").and_then(Object::parse).unwrap_or_default();
+            for (key, member, default) in [
+                ("writable_roots", "writableRoots", json!([])),
+                ("network_access", "networkAccess", json!(false)),
+                ("exclude_slash_tmp", "excludeSlashTmp", json!(false)),
+                ("exclude_tmpdir_env_var", "excludeTmpdirEnvVar", json!(false)),
+            ] {
+                let value = policy.get(member).unwrap_or(&default).to_string();
+                config.set(&format!("sandbox_workspace_write.{key}"), value);
+            }
+            params.set("config", config.to_string());
+        }
+    }
+
+    /// Adds to the params of `thread/settings/update` whatever is otherwise in `actual`.
+    pub fn restore(&self, actual: &Grant, params: &mut Object<'_>) {
+        let mut names = self.missing_from(actual);
+        names.retain(|name| *name != SANDBOX || !self.0.contains_key(PROFILE));
+        self.copy(&names, params);
+    }
+
+    fn copy(&self, names: &[&str], params: &mut Object<'_>) {
+        let own = self.0.iter().filter(|(name, _)| names.contains(&name.as_str()));
+        own.for_each(|(name, value)| params.set(name, value.to_string()));
+    }
+
+    /// `workspace-write`, or a profile's name.
+    pub fn sandbox(&self) -> &str {
+        let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
+        let profile = self.0.get(PROFILE).and_then(Value::as_str);
+        profile.or(mode(policy)).or(policy["type"].as_str()).unwrap_or("unknown")
+    }
+
+    pub fn approval(&self) -> &str {
+        self.0.get(APPROVAL).map_or("unknown", |policy| policy.as_str().unwrap_or("granular"))
+    }
+
+    /// Each setting as text, less what is at its default.
+    pub fn listed(&self) -> impl Iterator<Item = (&str, String)> {
+        self.0.iter().map(|(name, value)| {
+            (name.as_str(), value.as_str().map_or_else(|| essence(value).to_string(), Into::into))
+        })
+    }
+}
+
+fn mode(policy: &Value) -> Option<&'static str> {
+    match policy["type"].as_str()? {
+        "readOnly" => Some("read-only"),
+        "workspaceWrite" => Some("workspace-write"),
+        "dangerFullAccess" => Some("danger-full-access"),
+        _ => None,
+    }
+}
+
+/// A host may leave out the members that are at their defaults, and Codex spells them out.
+fn essence(value: &Value) -> Value {
+    let is_default = |member: &Value| {
+        [json!(null), json!(false), json!([]), json!("restricted")].contains(member)
+    };
+    match value {
+        Value::Object(members) => members
+            .iter()
+            .filter(|(_, member)| !is_default(member))
+            .map(|(name, member)| (name.clone(), essence(member)))
+            .collect(),
+        Value::Array(items) => items.iter().map(essence).collect(),
+        other => other.clone(),
+    }
+}
