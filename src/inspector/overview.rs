@@ -178,7 +178,7 @@ fn is_folded(server: &Server, now: Time) -> bool {
 
 /// Needs you may take a third. Then the panels take rows in turn until they have
 /// enough, and Recent gets the rest.
-/// On a short screen Recent goes first, and then the empty panels.
+/// On a short or crowded screen Recent goes first, and then the empty panels.
 fn share_height(height: usize, counts: [usize; 4]) -> Vec<(Panel, usize)> {
     const BORDERS: usize = 2;
     let mut wanted: Vec<_> = [Panel::NeedsYou, Panel::Servers, Panel::InFlight, Panel::Carriers]
@@ -189,11 +189,13 @@ fn share_height(height: usize, counts: [usize; 4]) -> Vec<(Panel, usize)> {
     if height < 12 {
         wanted.retain(|&(panel, count)| count > 0 || panel == Panel::Servers);
     }
-    let recent = if height >= 18 { BORDERS + 2 } else { 0 };
+    let third = counts[0].min((height / 3 + 1) & !1);
+    let crowding = third + counts[1].min(3) + (wanted.len() - 1) * (BORDERS + 1) + 1;
+    let recent = if height >= 18 && crowding + BORDERS + 2 <= height { BORDERS + 2 } else { 0 };
     let mut heights: Vec<_> = wanted.iter().map(|&(panel, _)| (panel, 1)).collect();
     let mut spare = height.saturating_sub(recent + heights.len() * (BORDERS + 1));
     if heights[0].0 == Panel::NeedsYou {
-        let more = counts[0].min(height / 3 + 1).saturating_sub(1).min(spare);
+        let more = third.saturating_sub(1).min(spare);
         (heights[0].1, spare) = (1 + more, spare - more);
     }
     for _ in 1..height {

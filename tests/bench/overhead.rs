@@ -1,4 +1,4 @@
-//! What lanewatch costs, as ratios within one run: `cargo bench [stdio | serve | history]`.
+//! What lanewatch costs, as ratios within one run: `cargo bench [stdio | turn | serve | history]`.
 //!
 //! The floor is a relay that appends the bytes to a file and then forwards them. Rounds through
 //! it and through lanewatch alternate, so that both meet the same machine. This program is also
@@ -15,7 +15,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use peers::{Client, SOURCE};
+use peers::{Client, DELTAS, SOURCE};
 use terminal::Terminal;
 
 const LANEWATCH: &str = env!("CARGO_BIN_EXE_lanewatch");
@@ -29,8 +29,12 @@ fn main() {
         ["relay", log] => peers::relay(log),
         ["http", work] => http::serve(Duration::from_micros(work.parse().unwrap())),
         ref wanted => {
-            let parts: [(_, fn()); 3] =
-                [("stdio", round_trips), ("serve", http::round_trips), ("history", history)];
+            let parts: [(_, fn()); 4] = [
+                ("stdio", round_trips),
+                ("turn", turn),
+                ("serve", http::round_trips),
+                ("history", history),
+            ];
             let is_all = parts.iter().all(|(name, _)| !wanted.contains(name));
             parts
                 .iter()
@@ -111,6 +115,22 @@ fn round_trips() {
     stop(home.path());
 }
 
+fn turn() {
+    let (home, me) = (tempfile::tempdir().unwrap(), std::env::current_exe().unwrap());
+    let mut relay = command(&me, home.path());
+    let floor = Client::host(relay.arg("relay").arg(home.path().join("floor.log")));
+    let ours =
+        Client::host(command(LANEWATCH, home.path()).args(["run", "--"]).arg(me).arg("server"));
+    let (mut hosts, mut times) = ([floor, ours], [Vec::new(), Vec::new()]);
+    for _ in 0..ROUNDS {
+        hosts.iter_mut().zip(&mut times).for_each(|(host, times)| times.push(host.turn()));
+    }
+    let [floor, ours] = times.map(median);
+    let name = format!("a turn of {DELTAS} deltas");
+    println!("{name:24}{floor:>12.1?}{ours:>12.1?}{:>7.2}×", ours.div_duration_f64(floor));
+    stop(home.path());
+}
+
 fn history() {
     println!("\n{:24}{:>12}{:>12}{:>8}", "operations in the home", 100, HISTORY, "ratio");
     let [small, large] = [100, HISTORY].map(measure_home);
@@ -166,7 +186,7 @@ fn measure_home(operations: usize) -> Measures {
     let keys = (0..ROUNDS).flat_map(|_| [answer("g", "G to follow"), answer("G", "following")]);
     measures.times.push(("key to screen", median(keys.collect())));
     measures.times.push(("search of all payloads", answer("/absent\r", "Nothing matches")));
-    answer("4", "Wire (");
+    answer("6", "Wire (");
     answer("", "following");
     measures.memory.push((
         "inspector, after all",

@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 /// Payloads are source code, whose quotes and line breaks cost a parser more than filler does.
 pub const SOURCE: &str = include_str!("overhead.rs");
 
+pub const DELTAS: usize = 100_000;
+const THREAD: &str = r#""threadId":"01a2add0-647a-7952-a6fe-1227d2484e7a""#;
 const BUFFER: usize = 64 << 10;
 
 pub struct Client {
@@ -21,7 +23,7 @@ pub struct Client {
 }
 
 impl Client {
-    pub fn connect(command: &mut Command) -> Client {
+    fn spawn(command: &mut Command) -> Client {
         let mut process = command
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
@@ -29,7 +31,28 @@ impl Client {
             .spawn()
             .unwrap();
         let answers = BufReader::with_capacity(BUFFER, process.stdout.take().unwrap());
-        let mut client = Client { process, answers, line: Vec::new(), last_id: 0 };
+        Client { process, answers, line: Vec::new(), last_id: 0 }
+    }
+
+    /// Of an app-server.
+    pub fn host(command: &mut Command) -> Client {
+        let mut host = Client::spawn(command);
+        host.exchange(1, "initialize", r#"{"clientInfo":{"name":"bench"}}"#);
+        host
+    }
+
+    pub fn turn(&mut self) -> Duration {
+        let start = Instant::now();
+        self.exchange(1, "turn/start", &format!("{{{THREAD}}}"));
+        for _ in 0..DELTAS {
+            self.line.clear();
+            assert!(self.answers.read_until(b'\n', &mut self.line).unwrap() > 0);
+        }
+        start.elapsed()
+    }
+
+    pub fn connect(command: &mut Command) -> Client {
+        let mut client = Client::spawn(command);
         client.exchange(
             1,
             "initialize",
@@ -116,12 +139,23 @@ pub fn serve() {
     let (mut line, mut batch, mut answers) = (Vec::new(), Vec::new(), Answers::default());
     while input.read_until(b'\n', &mut line).unwrap() > 0 {
         answers.write(&line, &mut batch);
-        line.clear();
         if input.buffer().is_empty() {
             output.write_all(&batch).unwrap();
             batch.clear();
         }
+        if memchr::memmem::find(&line[..line.len().min(60)], b"turn/start").is_some() {
+            stream_deltas(&mut output);
+        }
+        line.clear();
     }
+}
+
+/// A write each, as Codex does.
+fn stream_deltas(output: &mut File) {
+    let ids = r#""turnId":"01a2add0-65d6-7351-a27e-a82c199ccb88","itemId":"msg_1""#;
+    let params = format!(r#"{{{THREAD},{ids},"delta":" word"}}"#);
+    let delta = format!("{{\"method\":\"item/agentMessage/delta\",\"params\":{params}}}\n");
+    (0..DELTAS).for_each(|_| output.write_all(delta.as_bytes()).unwrap());
 }
 
 pub fn relay(log: &str) {

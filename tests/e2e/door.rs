@@ -144,3 +144,9 @@ fn the_public_urls_host_and_origin_are_let_in() {
     assert_eq!(status("other.invalid", "https://tunnel.invalid"), 403);
     assert_eq!(status("tunnel.invalid", "http://tunnel.invalid"), 403);
 }
+
+#[test]
+fn serve_does_not_stand_in_front_of_itself() {
+    let arguments = ["serve", "--listen", "1", "--url", "http://localhost:1/mcp"];
+    assert_contains(&Sandbox::new().lanewatch(&arguments).failed_with(2), "the server's own port");
+}

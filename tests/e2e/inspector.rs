@@ -100,6 +100,15 @@ fn the_demos_faults_are_cured_by_its_keys_and_quitting_leaves_nothing() {
     terminal.press("ry");
     terminal.see(&["▶", "recovered", "deploy"]);
 
+    terminal.press("4");
+    terminal.see(&["▶", "unloaded", "failed"]);
+    terminal.press("ty");
+    terminal.see(&["is loaded: workspace-write"]);
+    terminal.press("5");
+    terminal.see(&["▶", "broken"]);
+    terminal.press("py");
+    terminal.see(&["▶", "paired", " pinned"]);
+
     terminal.press("3");
     terminal.see(&["▶", "orphaned", "npm run dev"]);
     terminal.press("a");

@@ -5,6 +5,7 @@
 
 mod actions;
 mod bad_messages;
+mod carriers;
 mod clients;
 mod door;
 mod formats;
@@ -26,4 +27,5 @@ mod servers;
 mod support;
 mod takeover;
 mod teardown;
+mod threads;
 mod transparency;

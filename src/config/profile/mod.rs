@@ -205,6 +205,14 @@ mod tests {
     }
 
     #[test]
+    fn the_manuals_carrier_example_loads() {
+        let manual = include_str!("../../../docs/profiles.md");
+        let part = manual.split("```toml\n").nth(2).unwrap().split("```").next().unwrap();
+        let profile = Profile::parse(&format!("format = 1\nname = 'a'\nmatch.prove = []\n{part}"));
+        assert_eq!(profile.unwrap().carrier.unwrap().role("deploy_app"), Some(CarrierRole::Bound));
+    }
+
+    #[test]
     fn a_mistake_is_reported_with_its_line() {
         for (right, wrong, at, cause) in [
             ("format = 1", "format = 2", "format", "format 1, not 2"),

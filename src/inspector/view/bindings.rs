@@ -1,8 +1,8 @@
 //! The Threads and Carriers screens, and their rows on the Overview.
 
 use ratatui::Frame;
-use ratatui::layout::Rect;
-use ratatui::style::Stylize;
+use ratatui::layout::{Constraint, Layout, Rect};
+use ratatui::style::{Style, Stylize};
 use ratatui::text::Line;
 
 use super::grid::Column;
@@ -12,6 +12,8 @@ use crate::inspector::bindings::BindingRow;
 use crate::report::binding;
 use crate::state::Binding;
 use crate::text;
+
+const EXPLANATION: u16 = 5;
 
 const THREADS: &[Column] = &[
     Column::new("id", 8, 8),
@@ -31,7 +33,7 @@ pub const CARRIERS: &[Column] = &[
     Column::new("expires", 7, 9).drops(4),
     Column::new("session", 7, 11).drops(3),
     Column::new("pin", 6, 10),
-    Column::stretch("scope, or what is wrong", 16).drops(5),
+    Column::stretch("scope or reason", 16).drops(5),
 ];
 
 const NO_THREADS: [&str; 3] = [
@@ -52,6 +54,20 @@ pub fn list(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let (columns, lesson) =
         if app.tab == Tab::Threads { (THREADS, NO_THREADS) } else { (CARRIERS, NO_CARRIERS) };
     let (rows, selected) = (&app.bindings.rows, app.bindings.selected);
+    // A row has too little room for the reason, which is what the person has come for.
+    let chosen = app.bindings.selected().filter(|_| area.height >= 2 * EXPLANATION);
+    let [area, below] = Layout::vertical([
+        Constraint::Fill(1),
+        Constraint::Length(chosen.map_or(0, |_| EXPLANATION)),
+    ])
+    .areas(area);
+    if let Some((_, each)) = chosen.map(|row| row.get(&app.survey)) {
+        let block = theme::panel(cells::foreign(each.id()), Style::new().dim());
+        let [allows, note] = [binding::authority(each), binding::note(each, app.now)]
+            .map(|words| app.secrets.line(&words, 500));
+        cells::teach(frame, block.inner(below), vec![allows.bold().into(), note.into()]);
+        frame.render_widget(block, below);
+    }
     lists::plain(frame, area, app, (columns, lesson), (rows, selected), |each| {
         Some(row(app, *each))
     });

@@ -87,7 +87,7 @@ fn editor(frame: &mut Frame<'_>, area: Rect, app: &App, editor: &Editor) {
     frame.render_widget(Paragraph::new(words).wrap(Wrap { trim: true }), remark);
 }
 
-const STATES: [(&str, &str); 8] = [
+const STATES: [(&str, &str); 10] = [
     ("abandoned", "running; the client gave up"),
     ("lost", "answered too late; stored"),
     ("recovered", "the agent has it after all"),
@@ -96,6 +96,8 @@ const STATES: [(&str, &str); 8] = [
     ("refused", "never sent"),
     ("orphaned", "running; handle was lost"),
     ("gone", "ended with its server"),
+    ("unloaded", "a thread that Codex let go"),
+    ("broken", "a pairing left on a session"),
 ];
 
 const FILTERS: [(&str, &str); 6] = [

@@ -215,7 +215,8 @@ pub fn plain<T>(
             [""].into_iter().chain(lesson).map(Line::from).collect(),
         );
     }
-    let top = (selected + 1).saturating_sub(app.list_page());
-    let rows = items.iter().skip(top).take(app.list_page()).filter_map(row).collect();
+    let page = usize::from(inside.height).saturating_sub(1);
+    let top = (selected + 1).saturating_sub(page);
+    let rows = items.iter().skip(top).take(page).filter_map(row).collect();
     Grid { columns, rows, selected: selected.checked_sub(top), headed: true }.draw(frame, inside);
 }

@@ -19,7 +19,7 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub(super) fn spawn(mut command: Command) -> Agent {
+    pub fn spawn(mut command: Command) -> Agent {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let mut shim = command.process_group(0).spawn().unwrap();
         let (stdout, stderr) =

@@ -64,7 +64,7 @@ impl Request {
         self.head.header(SESSION).map(|id| id.parse().unwrap())
     }
 
-    fn message(&self) -> Value {
+    pub fn message(&self) -> Value {
         self.body.parse().unwrap_or_default()
     }
 }
