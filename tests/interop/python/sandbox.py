@@ -78,7 +78,7 @@ class Sandbox:
 
     def recorded(self, sender: str) -> list[dict[str, Any]]:
         lines = (line for lane in self.lanes() for line in lane.read_bytes().splitlines())
-        records = (record for record in map(json.loads, lines) if record["from"] == sender)
+        records = (record for record in map(json.loads, lines) if record.get("from") == sender)
         return [record["message"] for record in records if "message" in record]
 
     def witnessed(self) -> list[str]:
