@@ -32,7 +32,7 @@ const LARGEST_PREVIEWED: usize = 256 << 10;
 pub enum Message {
     Terminal(Event),
     FilesChanged,
-    Done(Errand, anyhow::Result<Option<OpNumber>>),
+    Done(Box<Errand>, anyhow::Result<Option<OpNumber>>),
     Quit,
 }
 

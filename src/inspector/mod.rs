@@ -67,7 +67,7 @@ pub fn run(survey: Survey, options: Options) -> Result<()> {
     thread::spawn(move || {
         queued.into_iter().try_for_each(|errand| {
             let outcome = control::order(&errand.folder, errand.order.clone());
-            sender.send(Message::Done(errand, outcome)).map_err(drop)
+            sender.send(Message::Done(errand.into(), outcome)).map_err(drop)
         })
     });
 
