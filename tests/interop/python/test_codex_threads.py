@@ -210,10 +210,10 @@ async def test_active_goal_waits_for_a_person(codex: Codex) -> None:
         # On a loaded thread this would start a turn at once.
         await host.call("thread/goal/set", threadId=thread, objective="Go on.", status="active")
         # Otherwise Codex would start turn after turn.
-        codex.model.will_call("update_goal", {"status": "complete"})
+        codex.model.will_call("update_goal", {"status": "complete"}, namespace="goals")
         await assert_waits_for_a_person(codex, host, thread, "goal")
         await host.finish_turn()
-    assert codex.model.requests
+        assert (await host.call("thread/goal/get", threadId=thread))["goal"]["status"] == "complete"
 
 
 async def test_host_without_the_experimental_api_waits_for_a_person(codex: Codex) -> None:
