@@ -87,22 +87,16 @@ impl Redactor {
         }
     }
 
-    /// A header must not blank out the structure of messages.
-    fn header_spellings(&self, mut secrets: Vec<Secret>) -> Vec<Spelling> {
-        secrets.retain(|secret| !secret.value.contains(['"', '{', '}', '[', ']', '\\']));
-        self.unknown_spellings(secrets)
-    }
-
     pub(super) fn learn_passing(
         &mut self,
         secrets: Vec<Secret>,
         in_use: impl FnOnce() -> Vec<Secret>,
     ) {
-        let mut fresh = self.header_spellings(secrets.clone());
+        let mut fresh = self.unknown_spellings(secrets.clone());
         if !fresh.is_empty() && self.passing.len() >= MOST_PASSING {
             let older: BTreeSet<_> = self.passing.drain(..self.passing.len() / 2).collect();
             self.spellings.retain(|spelling| !older.contains(&spelling.check));
-            fresh = self.header_spellings([secrets, in_use()].concat());
+            fresh = self.unknown_spellings([secrets, in_use()].concat());
         }
         self.passing.extend(fresh.iter().map(|spelling| spelling.check.clone()));
         self.add(fresh);
@@ -111,7 +105,7 @@ impl Redactor {
     /// Those that are long enough are blanked wherever they turn up later.
     pub(super) fn learn_fields(&mut self, fields: &[Secret]) {
         let long = fields.iter().filter(|field| field.value.len() >= SHORTEST_SECRET);
-        let mut fresh = self.header_spellings(long.cloned().collect());
+        let mut fresh = self.unknown_spellings(long.cloned().collect());
         fresh.iter_mut().for_each(|spelling| spelling.is_one_way = true);
         self.one_way.extend(fresh.iter().map(|spelling| spelling.check.clone()));
         for oldest in self.one_way.drain(..self.one_way.len().saturating_sub(MOST_ONE_WAY)) {
@@ -121,7 +115,7 @@ impl Redactor {
     }
 
     pub(super) fn set_unaccepted(&mut self, link: LinkId, secrets: Vec<Secret>) {
-        match self.header_spellings(secrets) {
+        match self.unknown_spellings(secrets) {
             fresh if fresh.is_empty() => self.unaccepted.remove(&link),
             fresh => self.unaccepted.insert(link, fresh),
         };

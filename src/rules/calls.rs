@@ -111,7 +111,8 @@ impl<M: Medium> Engine<M> {
         let (state, kind, gave_up) = (operation.state, operation.kind(), operation.gave_up());
         let outcome = response.outcome();
         let unwanted = call.waiter.is_none() && (gave_up.is_some() || !state.is_open());
-        let secret_fields = self.secrets_in_response(call.link, operation, response);
+        let secret_fields =
+            self.secrets_in_result(call.link, operation.subject.tool.as_deref(), response.line);
         let record = Record { secret_fields, ..Record::new(Party::Server, call.link).about(op) };
         let span = self
             .record(record.withheld(unwanted.then_some("the client has given up")), response.line);

@@ -6,9 +6,8 @@ use super::notices;
 use super::timers::Timer;
 use crate::config::profile::{CarrierRole, Denial, Profile, Sighting};
 use crate::journal::{Carrier, CarrierState, Event, LinkId, Medium, OpNumber, Pin, Secret};
-use crate::state::Operation;
 use crate::wire::mcp::{self, Outcome};
-use crate::wire::message::{Request, Response};
+use crate::wire::message::Response;
 
 const EXPIRED: &str = "its validity has ended";
 pub const SESSION_ENDED: &str = "its session ended";
@@ -33,25 +32,25 @@ fn secret((name, value): (&str, String)) -> Secret {
 }
 
 impl<M: Medium> Engine<M> {
-    pub(super) fn secrets_in_request(
+    pub(super) fn secrets_in_call(
         &self,
         link: LinkId,
         tool: Option<&str>,
-        request: &Request<'_>,
+        line: &str,
+        path: &[&str],
     ) -> Vec<Secret> {
         let fields = Profile::secret_fields(&self.links[&link].own_profiles);
-        fields.filter_map(|field| field.in_request(tool?, request)).map(secret).collect()
+        fields.filter_map(|field| field.in_call(tool?, line, path)).map(secret).collect()
     }
 
-    pub(super) fn secrets_in_response(
+    pub(super) fn secrets_in_result(
         &self,
         link: LinkId,
-        op: &Operation,
-        response: &Response<'_>,
+        tool: Option<&str>,
+        line: &str,
     ) -> Vec<Secret> {
-        let (fields, tool) =
-            (Profile::secret_fields(&self.links[&link].own_profiles), op.subject.tool.as_deref());
-        fields.filter_map(|field| field.in_response(tool?, response.line)).map(secret).collect()
+        let fields = Profile::secret_fields(&self.links[&link].own_profiles);
+        fields.filter_map(|field| field.in_response(tool?, line)).map(secret).collect()
     }
 
     pub(super) fn owner_of(&self, op: OpNumber) -> Option<Owner> {

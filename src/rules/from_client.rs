@@ -2,6 +2,7 @@
 
 use super::calls::{Call, Gate};
 use super::clients::{BatchId, Waiter};
+use super::questions::Question;
 use super::retry::Decision;
 use super::timers::Timer;
 use super::{Effect, Engine, Ticket};
@@ -116,7 +117,7 @@ impl<M: Medium> Engine<M> {
         let is_plain = gate == Gate::Open
             && tool.as_deref().is_none_or(|tool| !self.needs_admission(link, tool));
         let sent_as = (runs && is_plain && own.is_open()).then(|| self.upstream_id(link));
-        let secret_fields = self.secrets_in_request(link, tool.as_deref(), request);
+        let secret_fields = self.secrets_in_call(link, tool.as_deref(), request.line, &["params"]);
         let bears_secret = !secret_fields.is_empty();
         let record =
             Record { sent_as, secret_fields, ..Record::new(Party::Client, link).about(op) };
@@ -234,8 +235,8 @@ impl<M: Medium> Engine<M> {
         let question = response.id.and_then(|id| Some((id, self.take_question(link, id)?)));
         let withheld = question.is_none().then_some("the server is not waiting for it");
         self.record(Record::new(Party::Client, link).withheld(withheld), response.line);
-        if let Some((ours, theirs)) = question {
-            let line = json::splice(response.line, &mut [(ours, &theirs)]);
+        if let Some((ours, Question { id, link, .. })) = question {
+            let line = json::splice(response.line, &mut [(ours, &id)]);
             self.effects.push(Effect::ToServer { link, line, request: None });
         }
         withheld.is_none()
@@ -256,7 +257,7 @@ impl<M: Medium> Engine<M> {
             }
             Ok(Message::Response(Response { id: Some(id), .. })) => {
                 self.record_text(record, damage.evidence());
-                if let Some(id) = self.take_question(link, id) {
+                if let Some(Question { id, link, .. }) = self.take_question(link, id) {
                     let text = format!("lanewatch: the client's answer is {fault}");
                     self.say_to_server(link, None, answer::error(&id, answer::PROXY_ERROR, &text));
                 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::calls::Gate;
 use super::clients::Waiter;
 use super::links::{Phase, Upstream};
+use super::questions::Question;
 use super::teardown::telling_line;
 use super::{Engine, Route};
 use crate::journal::lane::Record;
@@ -102,14 +103,17 @@ impl<M: Medium> Engine<M> {
     fn waiter_behind(&self, link: LinkId, upstream: u64) -> Option<(OpNumber, &Waiter)> {
         let Upstream::Call(op) = *self.links[&link].upstream.get(&upstream)? else { return None };
         let call = self.calls.get(&op)?;
-        let joined =
-            || call.joiners.iter().find_map(|retry| self.calls.get(retry)?.waiter.as_ref());
+        let joined = || {
+            let mut waiters =
+                call.joiners.iter().filter_map(|retry| self.calls.get(retry)?.waiter.as_ref());
+            waiters.find(|waiter| self.links[&link].clients.contains(&waiter.client))
+        };
         Some((
             op,
             call.waiter
                 .as_ref()
-                .or_else(joined)
-                .filter(|w| self.links[&link].clients.contains(&w.client))?,
+                .filter(|w| self.clients.contains_key(&w.client))
+                .or_else(joined)?,
         ))
     }
 
@@ -117,8 +121,7 @@ impl<M: Medium> Engine<M> {
     /// call is taken for it.
     pub(super) fn concerned(&self, link: LinkId, within: Option<u64>) -> Option<Recipient> {
         let own = &self.links[&link];
-        let guesses =
-            own.upstream.keys().rev().copied().filter(|_| own.serves_http && !self.is_remote());
+        let guesses = own.upstream.keys().rev().copied().filter(|_| !self.is_remote());
         let mut waiters =
             within.into_iter().chain(guesses).filter_map(|id| self.waiter_behind(link, id));
         let (_, waiter) =
@@ -249,10 +252,10 @@ impl<M: Medium> Engine<M> {
     fn server_cancelled(&mut self, link: LinkId, note: &Notification<'_>) {
         let record = Record::new(Party::Server, link);
         let named = note.params.request_id.map_or("", |id| id.get());
-        let questions = &mut self.link(link).questions;
-        if let Some((ours, (_, client))) =
-            questions.extract_if(.., |_, (theirs, _)| &**theirs == named).next()
-        {
+        let is_meant = |_: &u64, asked: &mut Question| asked.link == link && *asked.id == *named;
+        let asked =
+            self.links.values_mut().find_map(|home| home.questions.extract_if(.., is_meant).next());
+        if let Some((ours, Question { client, .. })) = asked {
             let onward = json::splice(note.line, &mut [(named, &ours.to_string())]);
             return self.relay(record, note.line, [((client, Route::Session), onward)]);
         }

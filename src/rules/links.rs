@@ -7,6 +7,7 @@ use globset::GlobSet;
 
 use super::keepalive::Pulse;
 use super::outage::Outage;
+use super::questions::Question;
 use super::streams::Resumption;
 use super::threads::Threads;
 use super::{Effect, Engine};
@@ -68,8 +69,8 @@ pub struct Link {
     /// Counts requests in both directions, across generations.
     pub last_id: u64,
     pub upstream: BTreeMap<u64, Upstream>,
-    /// The server's open requests: for each of our ids, its own and who was asked.
-    pub questions: BTreeMap<u64, (Box<str>, ClientId)>,
+    /// What its clients have been asked, by our ids.
+    pub questions: BTreeMap<u64, Question>,
     pub task_tokens: BTreeMap<u64, (ClientId, Box<str>)>,
 
     /// The client's `initialize`, for the next process.

@@ -20,10 +20,18 @@ impl<M: Medium> Engine<M> {
         op: OpNumber,
         tool: &str,
     ) -> Result<(), Obstacle> {
-        let (own, role) = (&self.links[&link], self.carrier_role(link, op));
         let Some((call, operation)) = self.calls.get(&op).zip(self.state.operation(op)) else {
             return Ok(());
         };
+        // By its own link's tools, so that every link comes to the same conclusion.
+        let home = operation.link;
+        let (own, role) =
+            (self.links.get(&home).unwrap_or(&self.links[&link]), self.carrier_role(home, op));
+        if role == Some(CarrierRole::Resume) && own.clients.len() > 1 && !own.settings.observes() {
+            let reason = "its server process is shared with sessions that opened before its tools were known; \
+                          pair on a new session";
+            return Err(Obstacle::Refusal(reason.into()));
+        }
         let is_bound = role.is_some() || call.bears_secret;
         // A call that brings a secret or asks for one fares as it would without lanewatch. So does
         // one about a process, whose handle means something in its own child only.
@@ -34,7 +42,6 @@ impl<M: Medium> Engine<M> {
             || matches!(role, Some(CarrierRole::Pair | CarrierRole::Resume))
             || own.profile.drives_processes(tool) && !self.is_remote();
         let pinned = if stays { None } else { self.pinned_for(op)? };
-        let home = operation.link;
         match pinned.map(|carrier| (carrier.id.clone(), carrier.session)) {
             Some((_, session)) if session != link => return Err(Obstacle::Elsewhere(session)),
             Some((carrier, session)) if session != home => {

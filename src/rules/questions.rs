@@ -1,6 +1,6 @@
 //! The server's own requests: sampling, elicitation and roots.
 
-use super::from_server::own_id;
+use super::from_server::{Recipient, own_id};
 use super::{Engine, Route};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, LinkId, Medium, Party};
@@ -10,6 +10,14 @@ use crate::wire::{answer, json};
 /// Questions that one server may have open at once.
 const MOST_QUESTIONS: usize = 10_000;
 const NO_CLIENT: &str = "no client is there to answer";
+
+pub struct Question {
+    /// The server's own.
+    pub id: Box<str>,
+    /// Of the server that asks, which for a routed call is not the client's.
+    pub link: LinkId,
+    pub client: ClientId,
+}
 
 impl<M: Medium> Engine<M> {
     /// Its id is replaced by one that no other generation has used, so that a late approval
@@ -24,29 +32,34 @@ impl<M: Medium> Engine<M> {
         let newest = || Some((*link.clients.last()?, Route::Session));
         let asked = self.concerned(id, within).or_else(newest);
         let listening = asked.filter(|(client, _)| !self.clients[client].input_closed);
-        let Some((client, route)) = listening.filter(|_| link.questions.len() < MOST_QUESTIONS)
-        else {
+        let has_room = |(client, _): &Recipient| {
+            self.links[&self.clients[client].link].questions.len() < MOST_QUESTIONS
+        };
+        let Some((client, route)) = listening.filter(has_room) else {
             let why = listening.map_or(NO_CLIENT, |_| "too many requests are open");
             self.record(record.withheld(why), request.line);
             return self.fail_question(id, request.id, why);
         };
-        let ours = self.upstream_id(id);
-        self.link(id).questions.insert(ours, (request.id.into(), client));
+        let home = self.clients[&client].link;
+        let ours = self.upstream_id(home);
+        self.link(home)
+            .questions
+            .insert(ours, Question { id: request.id.into(), link: id, client });
         self.record(Record { sent_as: Some(ours), ..record }, request.line);
         let line = json::splice(request.line, &mut [(request.id, &ours.to_string())]);
         self.pass_to_client(client, route, line);
     }
 
-    /// The server's own id for the question that the client knows under `ours`.
-    pub(super) fn take_question(&mut self, link: LinkId, ours: &str) -> Option<Box<str>> {
-        Some(self.link(link).questions.remove(&own_id(ours)?)?.0)
+    /// The question that the client knows under `ours`.
+    pub(super) fn take_question(&mut self, link: LinkId, ours: &str) -> Option<Question> {
+        self.link(link).questions.remove(&own_id(ours)?)
     }
 
     pub(super) fn fail_questions(&mut self, id: LinkId, client: ClientId) {
         let Some(link) = self.links.get_mut(&id) else { return };
         let failed: Vec<_> =
-            link.questions.extract_if(.., |_, (_, asked)| *asked == client).collect();
-        failed.iter().for_each(|(_, (theirs, _))| self.fail_question(id, theirs, NO_CLIENT));
+            link.questions.extract_if(.., |_, asked| asked.client == client).collect();
+        failed.iter().for_each(|(_, asked)| self.fail_question(asked.link, &asked.id, NO_CLIENT));
     }
 
     pub(super) fn fail_question(&mut self, link: LinkId, theirs: &str, why: &str) {

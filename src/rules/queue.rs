@@ -65,7 +65,7 @@ impl<M: Medium> Engine<M> {
     }
 
     /// A subscription waits for as long as the outage lasts.
-    fn start_hold(&mut self, link: LinkId, op: OpNumber) {
+    pub(super) fn start_hold(&mut self, link: LinkId, op: OpNumber) {
         if !self.has_method(op, mcp::LISTEN) {
             self.timers.set(Timer::Hold(op), self.now + self.links[&link].settings.hold);
         }
@@ -149,7 +149,8 @@ impl<M: Medium> Engine<M> {
         else {
             return;
         };
-        let is_held = match call.gate {
+        let gate = call.gate;
+        let is_held = match gate {
             Gate::Open => false,
             // If the handshake that it waited for has failed, it is the next.
             Gate::Introduction => {
@@ -160,7 +161,8 @@ impl<M: Medium> Engine<M> {
                         .any(|op| self.has_method(op, mcp::INITIALIZE))
             }
             Gate::Resting => true,
-            Gate::Thread => self.awaits_thread(id, op, &request),
+            Gate::Thread if self.admit_for_thread(id, op, &request) => false,
+            Gate::Thread => return,
             Gate::Unproven | Gate::Proving | Gate::Proven => self.awaits_proof(id, op, &request),
         };
         if is_held {
@@ -176,6 +178,7 @@ impl<M: Medium> Engine<M> {
         let tool = request.tool();
         let edited = match tool.as_deref().filter(|tool| self.needs_admission(id, tool)) {
             Some(tool) => self.admit(id, op, &request, tool),
+            None if gate == Gate::Thread => Ok(self.with_upstream_reference(op, &request)),
             None => Ok(None),
         };
         let edited = match edited {

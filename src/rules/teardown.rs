@@ -171,7 +171,6 @@ impl<M: Medium> Engine<M> {
         let Some(link) = self.links.get_mut(&id) else { return };
         link.phase = Phase::Down;
         (link.has_answered, link.has_handshake, link.has_connection) = (false, false, false);
-        link.questions.clear();
         link.task_tokens.clear();
         let (stderr, plan) = (std::mem::take(&mut link.stderr), link.plan);
         let was_probed = std::mem::take(&mut link.probing) && !link.has_worked;
@@ -194,6 +193,7 @@ impl<M: Medium> Engine<M> {
         link.upstream.retain(|_, upstream| matches!(upstream, Upstream::Call(_)));
         [Timer::Grace, Timer::Listing].into_iter().for_each(|timer| self.timers.clear(timer(id)));
         self.stop_keepalives(id);
+        self.links.values_mut().for_each(|link| link.questions.retain(|_, asked| asked.link != id));
         self.lose_processes(id);
         self.lose_threads(id, &reason);
         self.lose_bindings(id, if recovers { "the server restarted" } else { SESSION_ENDED });

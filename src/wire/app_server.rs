@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::json::{self, Object};
 use super::mcp::{INITIALIZE, Peer};
-use super::message::{Request, Response, decode};
+use super::message::{Notification, Request, Response, decode};
 
 /// Stands in the place of a protocol version, which it lacks.
 pub const PROTOCOL: &str = "app-server";
@@ -62,8 +62,16 @@ pub fn only_reads(method: &str) -> bool {
 
 /// Whether messages of this method carry logins, config or environment variables.
 pub fn may_hold_secrets(method: &str) -> bool {
-    let families =
-        ["account", "config", "modelProvider/", "getAuth", "command/exec", "process/spawn"];
+    let families = [
+        "account",
+        "config",
+        "modelProvider/",
+        "getAuth",
+        "environment/",
+        "remoteControl/",
+        "command/exec",
+        "process/spawn",
+    ];
     opens_thread(method) || families.iter().any(|family| method.starts_with(family))
 }
 
@@ -74,6 +82,14 @@ pub fn opens_thread(method: &str) -> bool {
 pub fn tool(request: &Request<'_>) -> Option<String> {
     let is_call = request.method == CALL_TOOL;
     json::string(is_call.then(|| json::find(request.line, &["params", "tool"]))??)
+}
+
+/// A model's call of an MCP tool: its name, and an object with its `arguments` and `result`.
+pub fn tool_call_in<'a>(note: &Notification<'a>) -> Option<(String, &'a str)> {
+    let is_item = matches!(&*note.method, "item/started" | "item/completed")
+        && note.line.contains("mcpToolCall");
+    let item = is_item.then(|| json::find(note.line, &["params", "item"]))??;
+    Some((json::string(json::find(item, &["tool"])?)?, item))
 }
 
 pub fn thread_named(request: &Request<'_>) -> Option<String> {

@@ -1,4 +1,4 @@
-//! The settings that decide what a Codex thread may do: reading, comparing and restoring them.
+//! The settings that decide what a Codex thread may do, and with which model: reading, comparing and restoring them.
 
 use std::collections::BTreeMap;
 
@@ -15,6 +15,11 @@ const REVIEWER: &str = "approvalsReviewer";
 const FOLDER: &str = "cwd";
 const PLUGINS: &str = "disabledPluginIds";
 const ENVIRONMENTS: &str = "environments";
+const MODEL: &str = "model";
+const PROVIDER: &str = "modelProvider";
+const EFFORT: &str = "effort";
+/// The sandbox as a resume names it.
+const MODE: &str = "sandbox";
 /// Codex reports these within the environments.
 const ROOTS: &str = "runtimeWorkspaceRoots";
 
@@ -27,9 +32,11 @@ impl Grant {
     pub fn reported(settings: &str) -> Option<Grant> {
         let all = Object::parse(settings)?;
         let within = |outer, inner| json::find(all.get(outer)?, &[inner]);
-        let plain = [APPROVAL, REVIEWER, FOLDER, PLUGINS].map(|name| (name, all.get(name)));
+        let plain = [APPROVAL, REVIEWER, FOLDER, PLUGINS, MODEL, PROVIDER]
+            .map(|name| (name, all.get(name)));
         let others = [
-            (SANDBOX, Some(all.get(SANDBOX).or(all.get("sandbox"))?)),
+            (SANDBOX, Some(all.get(SANDBOX).or(all.get(MODE))?)),
+            (EFFORT, all.get(EFFORT).or(all.get("reasoningEffort"))),
             (PROFILE, within("activePermissionProfile", "id")),
             (ENVIRONMENTS, all.get(ENVIRONMENTS).or_else(|| within("thread", ENVIRONMENTS))),
         ];
@@ -43,10 +50,42 @@ impl Grant {
         Grant(members.filter_map(read).collect())
     }
 
-    /// After a request with these params, if it changes anything.
-    pub fn overridden(&self, params: &Object<'_>) -> Option<Grant> {
-        let names = [SANDBOX, PROFILE, APPROVAL, REVIEWER, FOLDER, PLUGINS, ENVIRONMENTS, ROOTS];
-        let asked = Grant::of(names.into_iter().map(|name| (name, params.get(name))));
+    /// The overrides in a request's params.
+    pub fn asked(params: &Object<'_>) -> Grant {
+        let names = [
+            SANDBOX,
+            MODE,
+            PROFILE,
+            APPROVAL,
+            REVIEWER,
+            FOLDER,
+            PLUGINS,
+            ENVIRONMENTS,
+            ROOTS,
+            MODEL,
+            EFFORT,
+        ];
+        Grant::of(names.into_iter().map(|name| (name, params.get(name))))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn is_like(&self, other: &Grant) -> bool {
+        self.0.len() == other.0.len() && self.0.iter().all(|(name, value)| other.has(name, value))
+    }
+
+    /// Whether a thread has the sandbox and the approvals that a resume asked for.
+    pub fn honours(&self, asked: &Grant) -> bool {
+        let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
+        let has = |name: &str| asked.0.get(name).is_none_or(|value| self.has(name, value));
+        asked.0.get(MODE).is_none_or(|asked| asked.as_str() == mode(policy))
+            && has(PROFILE)
+            && has(APPROVAL)
+    }
+
+    pub fn overridden(&self, asked: &Grant) -> Grant {
         let changes = |name: &str| asked.0.get(name).is_some_and(|new| !self.has(name, new));
         let mut after = self.0.clone();
         if asked.0.contains_key(SANDBOX) {
@@ -58,9 +97,8 @@ impl Grant {
         if (changes(FOLDER) || changes(ROOTS)) && after.get(ENVIRONMENTS) != Some(&json!([])) {
             after.remove(ENVIRONMENTS);
         }
-        after.extend(asked.0);
-        let after = Grant(after);
-        (after.0.len() != self.0.len() || !after.missing_from(self).is_empty()).then_some(after)
+        after.extend(asked.0.clone());
+        Grant(after)
     }
 
     fn has(&self, name: &str, value: &Value) -> bool {
@@ -77,12 +115,12 @@ impl Grant {
     /// Adds to the params of a resume, so that the thread is narrow from its first moment. With
     /// no sandbox known, that is read-only.
     pub fn narrow(&self, params: &mut Object<'_>) {
-        self.copy(&[APPROVAL, REVIEWER, FOLDER, ROOTS, PROFILE], params);
+        self.copy(&[APPROVAL, REVIEWER, FOLDER, ROOTS, PROFILE, MODEL, PROVIDER], params);
         if self.0.contains_key(PROFILE) {
             return;
         }
         let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
-        params.set("sandbox", json::quote(mode(policy).unwrap_or("read-only")));
+        params.set(MODE, json::quote(mode(policy).unwrap_or("read-only")));
         if policy["type"] == "workspaceWrite" {
             let mut config = params.get("config").and_then(Object::parse).unwrap_or_default();
             for (key, member, default) in [

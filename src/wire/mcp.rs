@@ -130,6 +130,7 @@ impl Request<'_> {
     pub fn conversation(&self) -> Option<String> {
         let meta = &self.params.meta;
         decode(meta.codex_thread.or(meta.chatgpt_session).or(self.params.thread_id))
+            .filter(|id: &String| !id.is_empty())
     }
 
     /// Who the client says it is.

@@ -8,7 +8,6 @@ use super::Pattern;
 use crate::sys::clock::Time;
 use crate::wire::json;
 use crate::wire::mcp;
-use crate::wire::message::Request;
 
 const MOST_SCOPES: usize = 64;
 
@@ -129,11 +128,11 @@ pub struct SecretField {
 }
 
 impl SecretField {
-    /// Its name and its value.
-    pub fn in_request(&self, tool: &str, request: &Request<'_>) -> Option<(&str, String)> {
+    /// Its name and its value. `path` leads to the object with the call's `arguments`.
+    pub fn in_call(&self, tool: &str, line: &str, path: &[&str]) -> Option<(&str, String)> {
         let name = self.argument.as_deref().filter(|_| self.concerns(tool))?;
-        memmem::find(request.line.as_bytes(), name.as_bytes())?;
-        Some((name, request.arguments().string(name)?))
+        memmem::find(line.as_bytes(), name.as_bytes())?;
+        Some((name, json::string(json::find(json::find(line, path)?, &["arguments", name])?)?))
     }
 
     pub fn in_response(&self, tool: &str, response: &str) -> Option<(&str, String)> {

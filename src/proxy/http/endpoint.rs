@@ -81,7 +81,9 @@ impl Credential {
             _ => secrets_in_header(name, value),
         });
         let bearer = secrets_in_header("Authorization", &self.bearer);
-        bearer.into_iter().chain(others).take(MOST_SECRETS).collect()
+        // A header must not blank out the structure of messages.
+        let is_plain = |secret: &Secret| !secret.value.contains(['"', '{', '}', '[', ']', '\\']);
+        bearer.into_iter().chain(others).filter(is_plain).take(MOST_SECRETS).collect()
     }
 }
 

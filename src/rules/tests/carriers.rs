@@ -34,7 +34,7 @@ impl Sim {
         tool: &str,
         arguments: Value,
     ) -> Option<LinkId> {
-        let meta = if chat.is_empty() { json!({}) } else { json!({"openai/session": chat}) };
+        let meta = json!({"openai/session": chat});
         let before = self.runs();
         self.request(
             client,
@@ -259,4 +259,31 @@ fn a_secret_field_is_blanked_on_a_server_that_no_profile_matches() {
     assert_eq!(sim.last_received()["params"]["arguments"]["carrierCredential"], CREDENTIAL);
     sim.finish(CREDENTIAL);
     assert!(!sim.is_in_a_file(CREDENTIAL) && sim.is_in_a_file("plain data"));
+}
+
+#[test]
+fn a_question_in_a_routed_call_goes_to_the_client_that_called() {
+    let mut sim = Sim::new().into_carriers();
+    let (first, second) = (sim.connect(&["carriers.pin=true"]), sim.connect(&[]));
+    let (session, _) = sim.prove(first, "chat");
+    sim.call_in(second, "chat", "work_resume_prepare", json!({}));
+    sim.say_on(session, json!({"id": "q", "method": "elicitation/create"}));
+    sim.settle();
+    let id = sim.next(second)["id"].clone();
+    sim.send(second, json!({"id": id, "result": {}}));
+    let (link, answer) = sim.received.last().unwrap();
+    assert_eq!((*link, &answer["id"], sim.is_silent(first)), (session, &json!("q"), true));
+}
+
+#[test]
+fn no_carrier_is_proved_on_a_process_that_sessions_came_to_share() {
+    let mut sim = Sim::new().into_carriers();
+    let [first, _] = [(); 2].map(|()| {
+        let client = sim.attach(ANN);
+        sim.initialize(client);
+        sim.next(client);
+        client
+    });
+    assert_eq!(sim.call_in(first, "chat", "coordination_resume", json!({})), None);
+    sim.assert_told(first, "pair on a new session");
 }

@@ -16,6 +16,8 @@ pub struct Codex {
     /// Methods that fail with these words, or with none are never answered.
     pub faults: Vec<(&'static str, Option<String>)>,
     pub ignores_updates: bool,
+    /// A turn runs, so the thread stays loaded whoever leaves it.
+    pub is_busy: bool,
     /// Its own log: the sandbox and the config under which each tool call ran.
     pub runs: Vec<(Value, Value)>,
 }
@@ -50,6 +52,7 @@ impl Codex {
             "thread/loaded/list" => {
                 json!({"data": Vec::from_iter(self.loaded.as_ref().map(|_| THREAD))})
             }
+            "thread/unsubscribe" if !self.is_busy => json!({"was": self.loaded.take()}),
             "thread/queue/list" => json!({"data": self.queue}),
             "thread/goal/get" => json!({"goal": self.goal}),
             "thread/resume" if self.faults.iter().any(|(faulty, _)| *faulty == method) => json!({}),

@@ -98,7 +98,7 @@ fn a_thread_that_another_keeper_saw_narrowed_comes_back_as_narrow() {
 #[test]
 fn a_tools_own_thread_not_found_is_not_run_again() {
     let mut sim = Sim::new();
-    let host = sim.host(&[]);
+    let host = sim.with_unloaded_thread(&[], Value::Null);
     sim.codex().faults = vec![("mcpServer/tool/call", Some(not_found()))];
     // Loaded out of lanewatch's sight, and then in it.
     sim.codex().loaded = Some(Default::default());
@@ -200,7 +200,11 @@ fn a_thread_that_comes_back_otherwise_is_barred_until_a_person_acts() {
     sim.wait("2s");
     sim.assert_told(host, &not_found());
     assert!(sim.save(host).contains("barred") && sim.thread_needs_person());
-    assert!(sim.codex().runs.is_empty());
+    // What another host finds out lifts nothing.
+    let other = sim.host(&[]);
+    sim.codex().faults = vec![("mcpServerStatus/list", Some(not_found()))];
+    sim.ask(other, "mcpServerStatus/list", json!({}));
+    assert!(sim.save(host).contains("barred") && sim.codex().runs.is_empty());
 
     sim.resume_as_shown();
     assert_eq!(sim.save(host), "saved");
@@ -295,4 +299,83 @@ fn observe_mode_resumes_nothing() {
     let host = sim.with_unloaded_thread(&["mode=observe"], Value::Null);
     assert_eq!((sim.save(host), sim.thread().failures), (not_found(), 1));
     assert_eq!(sim.last_received()["method"], "mcpServer/tool/call");
+}
+
+#[test]
+fn a_hosts_own_narrowing_resume_takes_effect_after_lanewatchs_or_fails() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.save(host);
+    sim.codex().is_busy = true;
+    let answer = sim.ask(host, "thread/resume", json!({"sandbox": "read-only"})).unwrap();
+    assert!(answer["error"]["message"].as_str().unwrap().contains("has kept those"));
+    sim.codex().is_busy = false;
+    let answer = sim.ask(host, "thread/resume", json!({"sandbox": "read-only"})).unwrap();
+    assert_eq!(answer["result"]["sandbox"]["type"], "readOnly");
+}
+
+#[test]
+fn a_failed_change_does_not_erase_the_narrowing_behind_it() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.save(host);
+    sim.codex().faults = vec![("thread/settings/update", None)];
+    let ids = [json!({"permissions": "unknown"}), json!({"sandboxPolicy": online_but_read_only()})]
+        .map(|change| {
+            sim.ask(host, "thread/settings/update", change);
+            sim.last_received()["id"].clone()
+        });
+    sim.say(json!({"id": ids[0], "error": {"code": -32600, "message": "no such profile"}}));
+    sim.say(json!({"id": ids[1], "result": {}}));
+    let settings = sim.thread().settings.as_ref().unwrap();
+    assert_eq!((settings.grant.sandbox(), settings.is_unsure), ("read-only", false));
+}
+
+#[test]
+fn a_request_is_named_in_params_as_each_side_knows_it() {
+    let mut sim = Sim::new();
+    let host = sim.host(&[]);
+    sim.codex().faults = vec![("thread/search/stream", None)];
+    sim.send_line(host, r#"{"id":"mine","method":"thread/search/stream"}"#);
+    let ours = sim.last_received()["id"].clone();
+    sim.say(json!({"method": "thread/search/partial", "params": {"requestId": ours}}));
+    assert_eq!(sim.next(host)["params"]["requestId"], "mine");
+    for (named, sent) in [(json!("mine"), ours.clone()), (ours, json!(0))] {
+        sim.ask(host, "thread/search/cancel", json!({"requestId": named}));
+        assert_eq!(sim.last_received()["params"]["requestId"], sent);
+    }
+}
+
+#[test]
+fn no_turn_starts_for_a_host_that_left_during_a_resume() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.codex().faults = vec![("thread/resume", None)];
+    sim.save(host);
+    sim.ask(host, "turn/start", json!({}));
+    sim.close_input(host);
+    assert_eq!((sim.count("turn/start"), sim.agent(host).inbox.len()), (0, 2));
+    assert!(sim.engine.is_idle() && sim.engine.next_deadline().is_none());
+}
+
+#[test]
+fn logins_and_a_profiles_secret_fields_stay_off_the_disk() {
+    let mut sim = Sim::new();
+    let host = sim.host(&[]);
+    sim.ask(host, "account/login/start", json!({"apiKey": "hush-hush-login"}));
+    sim.ask(
+        host,
+        "mcpServer/tool/call",
+        json!({"tool": "coordination_resume", "arguments": {"credential": "hush"}}),
+    );
+    let result = json!({"content": [{"text": r#"{"credential":"hush-hush-carrier"}"#}]});
+    let item = json!({"type": "mcpToolCall", "tool": "coordination_pair", "result": result});
+    sim.say(json!({"method": "item/completed", "params": {"item": item}}));
+    sim.agent(host).inbox.clear();
+    (0..2).for_each(|id| sim.say(json!({"id": id, "method": "account/chatgptAuthTokens/refresh"})));
+    for token in ["hush-hush-first", "hush-hush-second"] {
+        let answer = json!({"id": sim.next(host)["id"], "result": {"accessToken": token}});
+        sim.send_line(host, &answer.to_string());
+    }
+    assert!(!std::fs::read_to_string(sim.folder.lane()).unwrap().contains("hush"));
 }

@@ -1,20 +1,24 @@
 //! In front of `codex app-server`. Its messages come here instead of going to the MCP rules: they
 //! are recorded and relayed on the same links, and nothing in them is ever replayed.
 
+mod requests;
 mod revival;
+mod steps;
 mod tracking;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
+use self::requests::ThreadCall;
 use self::revival::Revival;
-use self::tracking::ThreadCall;
 use super::calls::Gate;
 use super::from_client::{MOST_OPEN, Source, Start};
+use super::from_server::own_id;
 use super::links::Upstream;
 use super::{Engine, Route};
 use crate::journal::lane::Record;
 use crate::journal::{ClientId, LinkId, Medium, OpNumber, Party, secrets_in_json};
 use crate::wire::dialect::Dialect;
+use crate::wire::grant::Grant;
 use crate::wire::lines::Line;
 use crate::wire::message::{Message, Notification, Request, Response, decode};
 use crate::wire::{app_server, json};
@@ -24,17 +28,30 @@ const QUESTIONS_KEPT: usize = 1_024;
 /// What is known of one app-server process.
 #[derive(Default)]
 pub struct Threads {
-    /// Each with whether the host is subscribed to it.
-    loaded: BTreeMap<String, bool>,
+    loaded: BTreeMap<String, Presence>,
+    /// Those that came back with other settings, each with what differs.
+    barred: BTreeMap<String, String>,
+    /// The settings that Codex has agreed to, while further changes are open.
+    confirmed: BTreeMap<String, Grant>,
     /// The running turn of each thread: its id, and the operation that started it.
     turns: BTreeMap<String, (String, Option<OpNumber>)>,
-    /// The sent requests that name or open a thread.
     calls: BTreeMap<OpNumber, ThreadCall>,
     revivals: BTreeMap<String, Revival>,
     /// The server's ids for its last questions, each with the one that the host saw.
     asked: VecDeque<(Box<str>, u64)>,
-    /// The host's id for a question whose answer is a login.
-    login_question: Option<u64>,
+    /// The host's ids for the questions whose answers are logins.
+    login_questions: BTreeSet<u64>,
+}
+
+/// How the host stands to a loaded thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Presence {
+    Subscribed,
+    Unsubscribed,
+    /// It is subscribed by lanewatch's resume, and has made none of its own.
+    Revived,
+    /// Unsubscribed from that again, so that its own can take effect.
+    LetGo,
 }
 
 impl<M: Medium> Engine<M> {
@@ -61,11 +78,8 @@ impl<M: Medium> Engine<M> {
             Ok(Message::Request(request)) => self.host_request(source, link, &request),
             Ok(Message::Notification(note)) => self.client_notification(link, &note),
             Ok(Message::Response(response)) => {
-                if self.links[&link]
-                    .threads
-                    .login_question
-                    .is_some_and(|id| response.id == Some(&id.to_string()))
-                {
+                let logins = &mut self.link(link).threads.login_questions;
+                if response.id.and_then(own_id).is_some_and(|id| logins.remove(&id)) {
                     self.learn_secrets_in(response.line);
                 }
                 self.client_response(link, &response);
@@ -94,8 +108,11 @@ impl<M: Medium> Engine<M> {
             _ => Gate::Thread,
         };
         let op = self.state.last_op.next();
-        let span = self.record(Record::new(Party::Client, link).about(op), request.line);
-        self.begin(op, (client, link), request, app_server::tool(request), span, Start::Queued);
+        let tool = app_server::tool(request);
+        let secret_fields = self.secrets_in_call(link, tool.as_deref(), request.line, &["params"]);
+        let record = Record { secret_fields, ..Record::new(Party::Client, link).about(op) };
+        let span = self.record(record, request.line);
+        self.begin(op, (client, link), request, tool, span, Start::Queued);
         self.await_answer(op, source, request);
         self.calls.entry(op).and_modify(|call| call.gate = gate);
         match self.clients[&client].waiting.len() > MOST_OPEN {
@@ -105,7 +122,7 @@ impl<M: Medium> Engine<M> {
     }
 
     fn learn_secrets_in(&mut self, line: &str) {
-        self.recording.learn(secrets_in_json(line));
+        self.recording.learn_passing(secrets_in_json(line), Vec::new);
     }
 
     pub(super) fn app_server_message(&mut self, link: LinkId, message: &Message<'_>) {
@@ -117,9 +134,9 @@ impl<M: Medium> Engine<M> {
                 let own = self.link(link);
                 let (ours, threads) = (own.last_id, &mut own.threads);
                 if app_server::may_hold_secrets(&question.method) {
-                    threads.login_question = Some(ours);
+                    threads.login_questions.insert(ours);
                 }
-                if own.questions.get(&ours).is_some_and(|(theirs, _)| **theirs == *question.id) {
+                if own.questions.get(&ours).is_some_and(|asked| *asked.id == *question.id) {
                     threads.asked.truncate(QUESTIONS_KEPT - 1);
                     threads.asked.push_front((question.id.into(), ours));
                 }
@@ -135,7 +152,9 @@ impl<M: Medium> Engine<M> {
             }) {
                 self.learn_secrets_in(response.line);
             }
-            if self.catch_failure(link, op, response).is_some() {
+            if self.catch_failure(link, op, response).is_some()
+                || self.fail_ignored_resume(link, op, response)
+            {
                 return;
             }
             self.track_answer(link, op, response);
@@ -148,10 +167,25 @@ impl<M: Medium> Engine<M> {
         let turn = self.links[&link].threads.turns.get(thread).and_then(|(_, op)| *op);
         let onward = match &*note.method {
             app_server::QUESTION_RESOLVED => self.resolve_question(link, note),
-            _ => self.everyone(link, note.line),
+            _ => self.everyone(
+                link,
+                self.with_hosts_reference(link, note).as_deref().unwrap_or(note.line),
+            ),
         };
-        self.relay(Record::new(Party::Server, link).about(turn), note.line, onward);
+        let mut record = Record::new(Party::Server, link).about(turn);
+        if let Some((tool, call)) = app_server::tool_call_in(note) {
+            record.secret_fields = self.secrets_in_call(link, Some(&tool), call, &[]);
+            record.secret_fields.extend(self.secrets_in_result(link, Some(&tool), call));
+        }
+        self.relay(record, note.line, onward);
         self.track_notification(link, thread, note);
+    }
+
+    /// The parts of a streamed answer name their request.
+    fn with_hosts_reference(&self, link: LinkId, note: &Notification<'_>) -> Option<String> {
+        let named = note.params.request_id?.get();
+        let Upstream::Call(op) = self.upstream(link, named)? else { return None };
+        Some(json::splice(note.line, &mut [(named, &self.calls.get(&op)?.waiter.as_ref()?.id)]))
     }
 
     /// A question that the server repeats to a resuming host has had several ids.

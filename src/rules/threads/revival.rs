@@ -1,34 +1,31 @@
 //! Resuming a thread that a call found unloaded, with no more authority than it had.
 //!
 //! A bare resume can widen the sandbox, bring disabled tools back and start a model turn. So each
-//! step below has to succeed before the next, and the failed calls are sent again only at the end.
+//! step has to succeed before the next, and the failed calls are sent again only at the end.
 
 use std::time::Duration;
 
-use crate::config::Initiative;
+use super::Presence;
+use super::steps::naming;
 use crate::journal::lane::Record;
 use crate::journal::{
     Event, LinkId, Medium, OpNumber, Party, Risk, Span, ThreadSettings, ThreadState,
 };
-use crate::rules::from_server::own_id;
-use crate::rules::links::Upstream;
+use crate::rules::Engine;
+use crate::rules::links::Queued;
 use crate::rules::timers::Timer;
-use crate::rules::{Effect, Engine};
-use crate::state::FoundThread;
 use crate::sys::clock::Time;
-use crate::wire::grant::Grant;
-use crate::wire::json::{self, Object};
-use crate::wire::mcp::{self, Outcome};
+use crate::wire::json::Object;
+use crate::wire::mcp::Outcome;
 use crate::wire::message::Response;
 use crate::wire::{answer, app_server};
 
 const PATIENCE: Duration = Duration::from_mins(1);
-/// Codex answers an update before it has applied it, so the settings are read back several times.
-const MOST_LOOKS: u32 = 10;
-const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Step {
+pub enum Step {
+    /// Apart from the rest: the thread goes back to its host, which is about to resume it.
+    LetGo,
     /// A call that is still on its way could otherwise run between the resume and the restoring.
     Drain,
     ConfirmUnloaded,
@@ -43,16 +40,18 @@ enum Step {
 }
 
 pub struct Revival {
-    step: Step,
+    pub step: Step,
     /// The upstream id of the step's request.
-    asked: Option<u64>,
+    pub asked: Option<u64>,
     deadline: Time,
-    next_look: Option<Time>,
+    pub next_look: Option<Time>,
     failed: Vec<Failure>,
-    risks: Vec<Risk>,
+    /// The requests that have named the thread since.
+    pub parked: Vec<Queued>,
+    pub risks: Vec<Risk>,
     /// Present where a person has asked for it.
-    accepted: Option<Vec<Risk>>,
-    settings: Option<ThreadSettings>,
+    pub accepted: Option<Vec<Risk>>,
+    pub settings: Option<ThreadSettings>,
 }
 
 struct Failure {
@@ -61,10 +60,11 @@ struct Failure {
     span: Span,
 }
 
-enum Ending {
+pub enum Ending {
     Resumed,
     /// The errors were a tool's own, or the host has resumed it meanwhile.
     WasLoaded,
+    LetGo,
     Waits(String),
     Impossible(String),
     Barred(String),
@@ -78,6 +78,7 @@ impl Revival {
             deadline: now + PATIENCE,
             next_look: None,
             failed: Vec::new(),
+            parked: Vec::new(),
             risks: Vec::new(),
             accepted: None,
             settings: None,
@@ -125,7 +126,7 @@ impl<M: Medium> Engine<M> {
         Some(())
     }
 
-    fn revival(&mut self, link: LinkId, thread: &str) -> &mut Revival {
+    pub(super) fn revival(&mut self, link: LinkId, thread: &str) -> &mut Revival {
         let new = Revival::new(self.now);
         self.link(link).threads.revivals.entry(thread.to_owned()).or_insert(new)
     }
@@ -137,11 +138,12 @@ impl<M: Medium> Engine<M> {
     ) -> Option<()> {
         let thread = self.state.threads.get(id)?;
         let link = self.state.host_of(thread).filter(|link| self.links[link].is_open())?;
-        if thread.is_barred() && accepted.contains(&Risk::Unverified) {
+        let is_barred = self.links[&link].threads.barred.contains_key(id);
+        if is_barred && accepted.contains(&Risk::Unverified) {
             // What it has now becomes its settings.
             self.revival(link, id).accepted = Some(accepted.to_vec());
             self.take_step(link, id, Step::Verify { looks: 0 });
-        } else if thread.is_barred() {
+        } else if is_barred {
             return Some(());
         } else {
             self.revival(link, id).accepted = Some(accepted.to_vec());
@@ -151,10 +153,19 @@ impl<M: Medium> Engine<M> {
         Some(())
     }
 
+    pub(super) fn let_go(&mut self, link: LinkId, thread: &str) {
+        self.ask(link, thread, Step::LetGo, app_server::UNSUBSCRIBE, naming(thread));
+        self.await_revivals(link);
+    }
+
     /// Those whose threads have no call on its way any more.
     pub(in crate::rules) fn begin_revivals(&mut self) {
-        let mut drained = Vec::new();
-        for (&id, link) in &self.links {
+        let (mut drained, mut deserted) = (Vec::new(), Vec::new());
+        for (&id, link) in self.links.iter().filter(|(_, link)| !link.threads.revivals.is_empty()) {
+            if link.clients.iter().all(|host| self.clients[host].input_closed) {
+                deserted.push(id);
+                continue;
+            }
             let draining = link.threads.revivals.iter().filter(|(_, r)| r.step == Step::Drain);
             let is_busy = |thread: &String| {
                 let mut calls = link.threads.calls.iter();
@@ -168,6 +179,16 @@ impl<M: Medium> Engine<M> {
                     .map(|(thread, _)| (id, thread.clone())),
             );
         }
+        for link in deserted {
+            let revivals = self.link(link).threads.revivals.values_mut();
+            let parked: Vec<_> =
+                revivals.flat_map(|revival| std::mem::take(&mut revival.parked)).collect();
+            parked
+                .into_iter()
+                .filter_map(|queued| queued.request)
+                .for_each(|op| self.refuse(op, "its host is leaving"));
+            self.abandon_revivals(link);
+        }
         for (link, thread) in drained {
             self.ask(
                 link,
@@ -179,214 +200,7 @@ impl<M: Medium> Engine<M> {
         }
     }
 
-    fn take_step(&mut self, link: LinkId, thread: &str, step: Step) {
-        let mut params = naming(thread);
-        let method = match step {
-            Step::CheckQueue => app_server::LIST_QUEUE,
-            Step::CheckGoal => app_server::GET_GOAL,
-            // On a loaded thread, this only says what is in force.
-            _ => {
-                params.set("excludeTurns", "true");
-                app_server::RESUME
-            }
-        };
-        self.ask(link, thread, step, method, params);
-    }
-
-    fn ask(&mut self, link: LinkId, thread: &str, step: Step, method: &str, params: Object<'_>) {
-        let asked = self.ask_server(link, Upstream::Revival, method, &params);
-        let revival = self.revival(link, thread);
-        (revival.step, revival.asked) = (step, Some(asked));
-    }
-
-    pub(in crate::rules) fn revival_answered(
-        &mut self,
-        link: LinkId,
-        id: &str,
-        response: &Response<'_>,
-    ) -> Option<()> {
-        let mut revivals = self.links[&link].threads.revivals.iter();
-        let (thread, revival) = revivals.find(|(_, revival)| revival.asked == own_id(id))?;
-        let (thread, step) = (thread.clone(), revival.step);
-        let result = json::find(response.line, &["result"]).filter(|_| response.result.is_some());
-        let result = result.ok_or_else(|| self.recording.quote(mcp::gist(response.line)));
-        let ending = match (step, result) {
-            (Step::ConfirmUnloaded, Ok(page)) => self.loaded_listed(link, &thread, page),
-            (Step::ConfirmUnloaded, Err(error)) => {
-                Some(Ending::Waits(format!("Codex does not say what is loaded: {error}")))
-            }
-            (Step::CheckQueue | Step::CheckGoal, result) => {
-                self.checked(link, &thread, step, result)
-            }
-            (Step::Resume, Err(error)) => {
-                Some(Ending::Impossible(app_server::obstacle_in(&error).map_or(error, Into::into)))
-            }
-            (Step::Restore, Ok(_)) => {
-                self.take_step(link, &thread, Step::Verify { looks: 1 });
-                None
-            }
-            (_, Ok(result)) => self.verify(link, &thread, step, result),
-            (_, Err(error)) => {
-                Some(Ending::Barred(format!("its settings cannot be restored: {error}")))
-            }
-        };
-        self.end_revival(link, &thread, ending?)
-    }
-
-    fn loaded_listed(&mut self, link: LinkId, thread: &str, page: &str) -> Option<Ending> {
-        let Some(loaded) = json::find(page, &["data"]).and_then(json::items) else {
-            return Some(Ending::Waits("Codex does not say what is loaded".into()));
-        };
-        if loaded.into_iter().any(|id| json::string(id).as_deref() == Some(thread)) {
-            return Some(Ending::WasLoaded);
-        }
-        if let Some(cursor) = json::find(page, &["nextCursor"]).filter(|cursor| *cursor != "null") {
-            let params = Object(vec![("cursor".into(), cursor.into())]);
-            self.ask(link, thread, Step::ConfirmUnloaded, app_server::LIST_LOADED, params);
-            return None;
-        }
-        self.link(link).threads.loaded.remove(thread);
-        match self.links[&link].handshake.as_deref().is_some_and(app_server::is_experimental) {
-            true => self.take_step(link, thread, Step::CheckQueue),
-            false => {
-                self.revival(link, thread).risks.push(Risk::NoExperimentalApi);
-                self.take_step(link, thread, Step::CheckGoal);
-            }
-        }
-        None
-    }
-
-    fn checked(
-        &mut self,
-        link: LinkId,
-        thread: &str,
-        step: Step,
-        result: Result<&str, String>,
-    ) -> Option<Ending> {
-        let risk = match result {
-            Err(error) if let Some(obstacle) = app_server::obstacle_in(&error) => {
-                return Some(Ending::Impossible(obstacle.into()));
-            }
-            // A feature that is turned off starts nothing.
-            Err(error) => (!error.contains("feature is disabled")).then_some(Risk::Unchecked),
-            Ok(queue) if step == Step::CheckQueue => {
-                match json::find(queue, &["data"]).and_then(json::items) {
-                    Some(queued) => (!queued.is_empty()).then_some(Risk::QueuedMessage),
-                    None => Some(Risk::Unchecked),
-                }
-            }
-            Ok(goal) => (json::find(goal, &["goal", "status"]) == Some("\"active\""))
-                .then_some(Risk::ActiveGoal),
-        };
-        let revival = self.revival(link, thread);
-        revival.risks.extend(risk.filter(|risk| !revival.risks.contains(risk)));
-        match step {
-            Step::CheckQueue => self.take_step(link, thread, Step::CheckGoal),
-            _ => {
-                revival.step = Step::FindSettings;
-                self.effects.push(Effect::FindThread { link, thread: thread.to_owned() });
-            }
-        }
-        None
-    }
-
-    pub fn thread_found(
-        &mut self,
-        now: Time,
-        link: LinkId,
-        thread: &str,
-        found: Option<FoundThread>,
-    ) -> Option<()> {
-        self.now = now;
-        let own = self.links.get(&link)?;
-        own.threads.revivals.get(thread).filter(|revival| revival.step == Step::FindSettings)?;
-        let is_manual = own.settings.resume_threads == Initiative::Manual;
-        let (settings, opening) = found.map(|found| (found.settings, found.opening)).unzip();
-        if let Some(newer) = settings.clone().filter(|_| settings != self.settings_of(thread)) {
-            self.emit(Event::ThreadSettings { thread: thread.to_owned(), settings: newer.into() });
-        }
-        let opened = settings.as_ref().and_then(|settings| settings.opening.as_ref());
-        let request = opened
-            .zip(opening.flatten())
-            .and_then(|(at, line)| self.recording.refilled(at.op, &line));
-        let risks = [
-            (settings.is_none(), Risk::NeverSeen),
-            (settings.as_ref().is_some_and(|settings| settings.is_unsure), Risk::Unsure),
-            (opened.is_some() && request.is_none(), Risk::ConfigLost),
-            (request.as_ref().is_some_and(|(_, is_whole)| !is_whole), Risk::SecretUnknown),
-        ];
-        let revival = self.revival(link, thread);
-        revival.risks.extend(risks.into_iter().filter_map(|(holds, risk)| holds.then_some(risk)));
-        let is_new =
-            |risk: &&Risk| revival.accepted.as_ref().is_none_or(|shown| !shown.contains(risk));
-        let manual =
-            (is_manual && revival.accepted.is_none()).then_some("threads.resume is manual");
-        if let Some(reason) = revival.risks.iter().find(is_new).map(|risk| risk.cause()).or(manual)
-        {
-            return self.end_revival(link, thread, Ending::Waits(reason.into()));
-        }
-
-        let mut params = request
-            .as_ref()
-            .and_then(|(line, _)| Object::at(line, &["params"]))
-            .unwrap_or_default();
-        params.0.retain(|(name, value)| {
-            app_server::UNSAVED.contains(&name.as_str()) && value != "null"
-        });
-        params.0.splice(..0, naming(thread).0);
-        params.set("excludeTurns", "true");
-        settings.as_ref().map_or(&Grant::default(), |settings| &settings.grant).narrow(&mut params);
-        revival.settings = settings;
-        self.set_thread_state(link, thread, ThreadState::Resuming, None, Vec::new());
-        self.ask(link, thread, Step::Resume, app_server::RESUME, params);
-        Some(())
-    }
-
-    fn verify(&mut self, link: LinkId, thread: &str, step: Step, result: &str) -> Option<Ending> {
-        let Some(actual) = self.grant_in(result) else {
-            return Some(Ending::Barred("Codex does not say which sandbox it has".into()));
-        };
-        let now = self.now;
-        let revival = self.revival(link, thread);
-        let wanted =
-            revival.settings.as_ref().map(|settings| settings.grant.clone()).unwrap_or_default();
-        let differing = wanted.missing_from(&actual);
-        match step {
-            _ if differing.is_empty() => {
-                let opening = self.settings_of(thread).and_then(|settings| settings.opening);
-                self.set_settings(
-                    thread,
-                    ThreadSettings { seen: now, grant: actual, is_unsure: false, opening },
-                );
-                return Some(Ending::Resumed);
-            }
-            Step::Verify { looks } if looks < MOST_LOOKS => {
-                revival.next_look = Some(now + BETWEEN_LOOKS);
-                self.await_revivals(link);
-            }
-            Step::Verify { .. } => {
-                let differences = actual.listed().filter(|(name, _)| differing.contains(name));
-                let now: Vec<_> =
-                    differences.map(|(name, value)| format!("{name} is {value}")).collect();
-                let now = if now.is_empty() {
-                    format!("it has no {}", differing[0])
-                } else {
-                    now.join(", ")
-                };
-                return Some(Ending::Barred(
-                    self.recording.quote(format!("{}: {now}", Risk::Unverified.cause())),
-                ));
-            }
-            _ => {
-                let mut params = naming(thread);
-                wanted.restore(&actual, &mut params);
-                self.ask(link, thread, Step::Restore, app_server::UPDATE_SETTINGS, params);
-            }
-        }
-        None
-    }
-
-    fn await_revivals(&mut self, link: LinkId) {
+    pub(super) fn await_revivals(&mut self, link: LinkId) {
         let revivals = self.links[&link].threads.revivals.values();
         match revivals.map(|revival| revival.next_look.unwrap_or(revival.deadline)).min() {
             Some(at) => self.timers.set(Timer::Revival(link), at),
@@ -403,7 +217,11 @@ impl<M: Medium> Engine<M> {
             {
                 self.take_step(link, &thread, Step::Verify { looks: looks + 1 });
             } else if revival.deadline <= now {
-                let ending = if revival.has_resumed() { Ending::Barred } else { Ending::Waits };
+                let ending = match revival.step {
+                    Step::LetGo => |_| Ending::LetGo,
+                    _ if revival.has_resumed() => Ending::Barred,
+                    _ => Ending::Waits,
+                };
                 self.end_revival(
                     link,
                     &thread,
@@ -416,22 +234,39 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn abandon_revivals(&mut self, link: LinkId) {
         for thread in self.links[&link].threads.revivals.keys().cloned().collect::<Vec<_>>() {
-            self.end_revival(link, &thread, Ending::Waits("its app-server ended".into()));
+            self.end_revival(
+                link,
+                &thread,
+                Ending::Waits("its host or its app-server ended".into()),
+            );
         }
     }
 
-    fn end_revival(&mut self, link: LinkId, thread: &str, ending: Ending) -> Option<()> {
+    pub(super) fn end_revival(&mut self, link: LinkId, thread: &str, ending: Ending) -> Option<()> {
         let threads = &mut self.link(link).threads;
-        let Revival { failed, risks, .. } = threads.revivals.remove(thread)?;
+        let Revival { failed, parked, risks, .. } = threads.revivals.remove(thread)?;
         let is_resumed = matches!(ending, Ending::Resumed);
-        if matches!(ending, Ending::Resumed | Ending::WasLoaded | Ending::Barred(_)) {
-            threads.loaded.entry(thread.to_owned()).or_insert(true);
+        let id = thread.to_owned();
+        match &ending {
+            Ending::Resumed => {
+                threads.barred.remove(thread);
+                threads.loaded.insert(id, Presence::Revived);
+            }
+            Ending::WasLoaded => _ = threads.loaded.entry(id).or_insert(Presence::Subscribed),
+            Ending::LetGo => {
+                _ = threads.loaded.entry(id).and_modify(|presence| *presence = Presence::LetGo)
+            }
+            Ending::Barred(reason) => {
+                threads.barred.insert(id.clone(), reason.clone());
+                threads.loaded.insert(id, Presence::Revived);
+            }
+            Ending::Waits(_) | Ending::Impossible(_) => {}
         }
         let (state, reason, risks) = match ending {
             Ending::Resumed => {
                 (ThreadState::Loaded, Some("lanewatch resumed it".into()), Vec::new())
             }
-            Ending::WasLoaded => (ThreadState::Loaded, None, Vec::new()),
+            Ending::WasLoaded | Ending::LetGo => (ThreadState::Loaded, None, Vec::new()),
             Ending::Waits(reason) => (ThreadState::Unloaded, Some(reason), risks),
             Ending::Impossible(reason) => (ThreadState::Unresumable, Some(reason), risks),
             Ending::Barred(reason) => {
@@ -442,6 +277,13 @@ impl<M: Medium> Engine<M> {
         self.await_revivals(link);
 
         // Each is queued ahead of the rest, so the last goes first.
+        for queued in parked.into_iter().rev() {
+            queued
+                .request
+                .filter(|op| self.calls.contains_key(op))
+                .inspect(|op| self.start_hold(link, *op));
+            self.link(link).queue_first(queued);
+        }
         let mut stranded: Vec<_> = failed
             .into_iter()
             .rev()
@@ -477,8 +319,4 @@ impl<M: Medium> Engine<M> {
             self.settle_waiter(op, waiter, Some(line));
         }
     }
-}
-
-fn naming(thread: &str) -> Object<'static> {
-    Object(vec![("threadId".into(), json::quote(thread).into())])
 }

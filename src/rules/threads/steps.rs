@@ -1,0 +1,241 @@
+//! What a revival asks the app-server, and what follows from each answer.
+
+use std::time::Duration;
+
+use super::revival::{Ending, Step};
+use crate::config::Initiative;
+use crate::journal::{Event, LinkId, Medium, Risk, ThreadSettings, ThreadState};
+use crate::rules::from_server::own_id;
+use crate::rules::links::Upstream;
+use crate::rules::{Effect, Engine};
+use crate::state::FoundThread;
+use crate::sys::clock::Time;
+use crate::wire::grant::Grant;
+use crate::wire::json::{self, Object};
+use crate::wire::message::Response;
+use crate::wire::{app_server, mcp};
+
+/// Codex answers an update before it has applied it, so the settings are read back several times.
+const MOST_LOOKS: u32 = 10;
+const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
+
+impl<M: Medium> Engine<M> {
+    pub(super) fn take_step(&mut self, link: LinkId, thread: &str, step: Step) {
+        let mut params = naming(thread);
+        let method = match step {
+            Step::CheckQueue => app_server::LIST_QUEUE,
+            Step::CheckGoal => app_server::GET_GOAL,
+            // On a loaded thread, this only says what is in force.
+            _ => {
+                params.set("excludeTurns", "true");
+                app_server::RESUME
+            }
+        };
+        self.ask(link, thread, step, method, params);
+    }
+
+    pub(super) fn ask(
+        &mut self,
+        link: LinkId,
+        thread: &str,
+        step: Step,
+        method: &str,
+        params: Object<'_>,
+    ) {
+        let asked = self.ask_server(link, Upstream::Revival, method, &params);
+        let revival = self.revival(link, thread);
+        (revival.step, revival.asked) = (step, Some(asked));
+    }
+
+    pub(in crate::rules) fn revival_answered(
+        &mut self,
+        link: LinkId,
+        id: &str,
+        response: &Response<'_>,
+    ) -> Option<()> {
+        let mut revivals = self.links[&link].threads.revivals.iter();
+        let (thread, revival) = revivals.find(|(_, revival)| revival.asked == own_id(id))?;
+        let (thread, step) = (thread.clone(), revival.step);
+        let result = json::find(response.line, &["result"]).filter(|_| response.result.is_some());
+        let result = result.ok_or_else(|| self.recording.quote(mcp::gist(response.line)));
+        let ending = match (step, result) {
+            (Step::LetGo, _) => Some(Ending::LetGo),
+            (Step::ConfirmUnloaded, Ok(page)) => self.loaded_listed(link, &thread, page),
+            (Step::ConfirmUnloaded, Err(error)) => {
+                Some(Ending::Waits(format!("Codex does not say what is loaded: {error}")))
+            }
+            (Step::CheckQueue | Step::CheckGoal, result) => {
+                self.checked(link, &thread, step, result)
+            }
+            (Step::Resume, Err(error)) => {
+                Some(Ending::Impossible(app_server::obstacle_in(&error).map_or(error, Into::into)))
+            }
+            (Step::Restore, Ok(_)) => {
+                self.take_step(link, &thread, Step::Verify { looks: 1 });
+                None
+            }
+            (_, Ok(result)) => self.verify(link, &thread, step, result),
+            (_, Err(error)) => {
+                Some(Ending::Barred(format!("its settings cannot be restored: {error}")))
+            }
+        };
+        self.end_revival(link, &thread, ending?)
+    }
+
+    fn loaded_listed(&mut self, link: LinkId, thread: &str, page: &str) -> Option<Ending> {
+        let Some(loaded) = json::find(page, &["data"]).and_then(json::items) else {
+            return Some(Ending::Waits("Codex does not say what is loaded".into()));
+        };
+        if loaded.into_iter().any(|id| json::string(id).as_deref() == Some(thread)) {
+            return Some(Ending::WasLoaded);
+        }
+        if let Some(cursor) = json::find(page, &["nextCursor"]).filter(|cursor| *cursor != "null") {
+            let params = Object(vec![("cursor".into(), cursor.into())]);
+            self.ask(link, thread, Step::ConfirmUnloaded, app_server::LIST_LOADED, params);
+            return None;
+        }
+        self.link(link).threads.loaded.remove(thread);
+        match self.links[&link].handshake.as_deref().is_some_and(app_server::is_experimental) {
+            true => self.take_step(link, thread, Step::CheckQueue),
+            false => {
+                self.revival(link, thread).risks.push(Risk::NoExperimentalApi);
+                self.take_step(link, thread, Step::CheckGoal);
+            }
+        }
+        None
+    }
+
+    fn checked(
+        &mut self,
+        link: LinkId,
+        thread: &str,
+        step: Step,
+        result: Result<&str, String>,
+    ) -> Option<Ending> {
+        let risk = match result {
+            Err(error) if let Some(obstacle) = app_server::obstacle_in(&error) => {
+                return Some(Ending::Impossible(obstacle.into()));
+            }
+            // A feature that is turned off starts nothing.
+            Err(error) => (!error.contains("feature is disabled")).then_some(Risk::Unchecked),
+            Ok(queue) if step == Step::CheckQueue => {
+                match json::find(queue, &["data"]).and_then(json::items) {
+                    Some(queued) => (!queued.is_empty()).then_some(Risk::QueuedMessage),
+                    None => Some(Risk::Unchecked),
+                }
+            }
+            Ok(goal) => (json::find(goal, &["goal", "status"]) == Some("\"active\""))
+                .then_some(Risk::ActiveGoal),
+        };
+        let revival = self.revival(link, thread);
+        revival.risks.extend(risk.filter(|risk| !revival.risks.contains(risk)));
+        match step {
+            Step::CheckQueue => self.take_step(link, thread, Step::CheckGoal),
+            _ => {
+                revival.step = Step::FindSettings;
+                self.effects.push(Effect::FindThread { link, thread: thread.to_owned() });
+            }
+        }
+        None
+    }
+
+    pub fn thread_found(
+        &mut self,
+        now: Time,
+        link: LinkId,
+        thread: &str,
+        found: Option<FoundThread>,
+    ) -> Option<()> {
+        self.now = now;
+        let own = self.links.get(&link)?;
+        own.threads.revivals.get(thread).filter(|revival| revival.step == Step::FindSettings)?;
+        let is_manual = own.settings.resume_threads == Initiative::Manual;
+        let (settings, opening) = found.map(|found| (found.settings, found.opening)).unzip();
+        if let Some(newer) = settings.clone().filter(|_| settings != self.settings_of(thread)) {
+            self.emit(Event::ThreadSettings { thread: thread.to_owned(), settings: newer.into() });
+        }
+        let opened = settings.as_ref().and_then(|settings| settings.opening.as_ref());
+        let request = opened
+            .zip(opening.flatten())
+            .and_then(|(at, line)| self.recording.refilled(at.op, &line));
+        let risks = [
+            (settings.is_none(), Risk::NeverSeen),
+            (settings.as_ref().is_some_and(|settings| settings.is_unsure), Risk::Unsure),
+            (opened.is_some() && request.is_none(), Risk::ConfigLost),
+            (request.as_ref().is_some_and(|(_, is_whole)| !is_whole), Risk::SecretUnknown),
+        ];
+        let revival = self.revival(link, thread);
+        revival.risks.extend(risks.into_iter().filter_map(|(holds, risk)| holds.then_some(risk)));
+        let is_new =
+            |risk: &&Risk| revival.accepted.as_ref().is_none_or(|shown| !shown.contains(risk));
+        let manual =
+            (is_manual && revival.accepted.is_none()).then_some("threads.resume is manual");
+        if let Some(reason) = revival.risks.iter().find(is_new).map(|risk| risk.cause()).or(manual)
+        {
+            return self.end_revival(link, thread, Ending::Waits(reason.into()));
+        }
+
+        let mut params = request
+            .as_ref()
+            .and_then(|(line, _)| Object::at(line, &["params"]))
+            .unwrap_or_default();
+        params.0.retain(|(name, value)| {
+            app_server::UNSAVED.contains(&name.as_str()) && value != "null"
+        });
+        params.0.splice(..0, naming(thread).0);
+        params.set("excludeTurns", "true");
+        settings.as_ref().map_or(&Grant::default(), |settings| &settings.grant).narrow(&mut params);
+        revival.settings = settings;
+        self.set_thread_state(link, thread, ThreadState::Resuming, None, Vec::new());
+        self.ask(link, thread, Step::Resume, app_server::RESUME, params);
+        Some(())
+    }
+
+    fn verify(&mut self, link: LinkId, thread: &str, step: Step, result: &str) -> Option<Ending> {
+        let Some(actual) = self.grant_in(result) else {
+            return Some(Ending::Barred("Codex does not say which sandbox it has".into()));
+        };
+        let now = self.now;
+        let revival = self.revival(link, thread);
+        let wanted =
+            revival.settings.as_ref().map(|settings| settings.grant.clone()).unwrap_or_default();
+        let differing = wanted.missing_from(&actual);
+        match step {
+            _ if differing.is_empty() => {
+                let opening = self.settings_of(thread).and_then(|settings| settings.opening);
+                self.set_settings(
+                    thread,
+                    ThreadSettings { seen: now, grant: actual, is_unsure: false, opening },
+                );
+                return Some(Ending::Resumed);
+            }
+            Step::Verify { looks } if looks < MOST_LOOKS => {
+                revival.next_look = Some(now + BETWEEN_LOOKS);
+                self.await_revivals(link);
+            }
+            Step::Verify { .. } => {
+                let differences = actual.listed().filter(|(name, _)| differing.contains(name));
+                let now: Vec<_> =
+                    differences.map(|(name, value)| format!("{name} is {value}")).collect();
+                let now = if now.is_empty() {
+                    format!("it has no {}", differing[0])
+                } else {
+                    now.join(", ")
+                };
+                return Some(Ending::Barred(
+                    self.recording.quote(format!("{}: {now}", Risk::Unverified.cause())),
+                ));
+            }
+            _ => {
+                let mut params = naming(thread);
+                wanted.restore(&actual, &mut params);
+                self.ask(link, thread, Step::Restore, app_server::UPDATE_SETTINGS, params);
+            }
+        }
+        None
+    }
+}
+
+pub fn naming(thread: &str) -> Object<'static> {
+    Object(vec![("threadId".into(), json::quote(thread).into())])
+}
