@@ -315,10 +315,17 @@ pub enum Event {
         thread: String,
         settings: Box<ThreadSettings>,
     },
+    /// A turn has begun for this host or, without one, has ended.
+    Turn {
+        thread: String,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        running: Option<(String, ClientId)>,
+    },
     /// The call's thread was not loaded, and its host got that error.
     Stranded {
         op: OpNumber,
         thread: String,
+        reason: String,
     },
     /// All that is known of a carrier, whenever some of it changes.
     Carrier(Box<Carrier>),

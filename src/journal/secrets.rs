@@ -9,12 +9,13 @@ use serde_json::Value;
 /// Shorter values would match ordinary text.
 pub(super) const SHORTEST_SECRET: usize = 12;
 
-const SECRET_WORDS: &str = "key|token|secret|passw(?:or)?d|authorization|cookie";
+const SECRET_WORDS: [&str; 7] =
+    ["key", "token", "secret", "password", "passwd", "authorization", "cookie"];
 
 /// A secret's place inside a longer text: `--flag value`, `NAME=value`, `Header: Bearer value`,
 /// `"member": "value"`, and a URL's parameters and password. The value is the last group.
 static PLACES: LazyLock<Regex> = LazyLock::new(|| {
-    let name = format!(r"[\w.-]*(?:{SECRET_WORDS})[\w.-]*");
+    let name = format!(r"[\w.-]*(?:{})[\w.-]*", SECRET_WORDS.join("|"));
     let value = r#"(?:"([^"]+)"|'([^']+)'|(?:(?:bearer|basic|token) +)?([^\s"'&]+))"#;
     let named = format!(r#"(?:(--{name}) +|({name})"?(?:=|: *)){value}"#);
     let login = r"://(?:[^/\s:@]*:)?([^/\s]+)@";
@@ -28,9 +29,8 @@ pub struct Secret {
 }
 
 pub fn is_secret_name(name: &str) -> bool {
-    static WORDS: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(&format!("(?i){SECRET_WORDS}")).expect("the pattern is fixed"));
-    WORDS.is_match(name)
+    let name = name.to_ascii_lowercase();
+    SECRET_WORDS.iter().any(|word| name.contains(word))
 }
 
 pub fn secrets_in_variable(name: &str, value: &str) -> Vec<Secret> {

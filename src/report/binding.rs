@@ -45,15 +45,18 @@ pub fn resolve<'a>(
     typed: &str,
     noun: &str,
 ) -> Result<(&'a Server, Binding<'a>)> {
-    let typed = typed.trim();
+    let typed = &typed.trim().to_lowercase();
     let mut found = all(survey);
-    let is_exact = found.iter().any(|(_, binding)| binding.id() == typed);
-    found.retain(|(_, binding)| match binding.id() {
-        id if is_exact || typed.len() < SHORTEST_TYPED => id == typed,
+    let is_exact = found.iter().any(|(_, binding)| binding.id().eq_ignore_ascii_case(typed));
+    found.retain(|(_, binding)| match binding.id().to_lowercase() {
+        id if is_exact || typed.len() < SHORTEST_TYPED => id == *typed,
         id => id.starts_with(typed) || id.ends_with(typed),
     });
     match found[..] {
         [(place, binding)] => Ok((&survey.servers[place], binding)),
+        [] if typed.len() < SHORTEST_TYPED => bail!(
+            "there is no {noun} {typed}; a part of an id has {SHORTEST_TYPED} or more characters"
+        ),
         [] => bail!("there is no {noun} {typed}; `lanewatch status` lists them"),
         _ => bail!("{typed} fits {} ids; type the last eight characters of one", found.len()),
     }
@@ -140,6 +143,7 @@ pub fn json(server: &Server, binding: Binding<'_>, now: Time) -> Value {
             "expires": carrier.expires,
             "session": carrier.session,
             "pinned": carrier.is_pinned(now),
+        "pins_next": carrier.pin == Pin::Next,
         }),
     };
     fields["id"] = binding.id().into();

@@ -15,7 +15,7 @@ use crate::wire::mcp;
 
 /// `lanewatch status` lists this many of each kind of operation.
 const LISTED: usize = 20;
-/// For this long it lists a thread or a carrier that is no longer in use.
+/// For this long it lists a thread or a carrier on which a call has failed.
 const RECENT: Duration = Duration::from_hours(1);
 
 pub const NO_SERVERS: &str = "No server has run through lanewatch yet.";
@@ -187,9 +187,10 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
         )
     };
     let binding_row = |&(place, each): &(usize, Binding<'_>)| {
-        let pin =
-            if let Binding::Carrier(carrier) = each { binding::pin(carrier, now) } else { "" };
-        let what = format!("{} {pin}", text::clip(&binding::authority(each), 60));
+        let mut what = text::clip(&binding::authority(each), 60).into_owned();
+        if let Binding::Carrier(carrier) = each {
+            what += &format!(" ({})", binding::pin(carrier, now));
+        }
         let server = survey.label(&survey.servers[place]);
         vec![each.short_id().into(), each.word(now).into(), server, what, binding::note(each, now)]
     };
@@ -222,8 +223,10 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
     section(out, "Processes", running.len(), running.iter().take(LISTED).map(row).collect())?;
 
     let mut recent = binding::all(survey);
-    recent
-        .retain(|(_, each)| binding::is_current(*each, now) || now.since(each.changed()) < RECENT);
+    recent.retain(|(_, each)| {
+        binding::is_current(*each, now)
+            || each.last_failure().is_some() && now.since(each.changed()) < RECENT
+    });
     let (threads, carriers): (Vec<_>, Vec<_>) =
         recent.into_iter().partition(|(_, each)| matches!(each, Binding::Thread(_)));
     for (title, all) in [("Threads", threads), ("Carriers", carriers)] {

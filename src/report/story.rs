@@ -208,7 +208,7 @@ fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
             (Tone::Cure, "You asked for a replay.".into())
         }
         Event::Requeued { reason, .. } => {
-            (Tone::Trouble, format!("It was queued again: {reason}."))
+            (Tone::Trouble, format!("It was to be sent once more: {reason}."))
         }
         Event::Stale { from, .. } => {
             let age = text::duration(step.at.since(*from));
@@ -220,9 +220,10 @@ fn sentence(server: &Server, op: &Operation, step: &Entry) -> Option<Sentence> {
         Event::Resumed { .. } => {
             (Tone::Cure, "The client came back for the answer on a new stream.".into())
         }
-        Event::Stranded { thread, .. } => {
-            (Tone::Trouble, format!("Its thread {thread} was not loaded, and was not resumed."))
-        }
+        Event::Stranded { thread, reason, .. } => (
+            Tone::Trouble,
+            format!("Its thread {thread} was not loaded, and was not resumed: {reason}."),
+        ),
         Event::Routed { carrier, session, .. } => (
             Tone::Cure,
             format!("It went through session {session}, to which {carrier} is pinned."),

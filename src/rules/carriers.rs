@@ -64,10 +64,6 @@ impl<M: Medium> Engine<M> {
         tools.role(self.state.operation(op)?.subject.tool.as_ref()?)
     }
 
-    pub(super) fn holds_carrier(&self, link: LinkId) -> bool {
-        self.state.carriers.values().any(|carrier| carrier.session == link && carrier.is_held)
-    }
-
     /// Learns from a result, and returns what the agent should be told with it.
     pub(super) fn study_carrier(
         &mut self,
@@ -80,7 +76,17 @@ impl<M: Medium> Engine<M> {
         let (role, owner) = (self.carrier_role(link, op), self.owner_of(op)?);
         let words = match response.outcome() {
             Outcome::Ok => {
-                let sighting = tools.read(role?, response.line)?;
+                let Some(sighting) = tools.read(role?, response.line) else {
+                    let fault =
+                        format!("a result of {} has no id where the profile says", tools.resume);
+                    if role == Some(CarrierRole::Resume)
+                        && !self.state.profile_faults.contains(&fault)
+                    {
+                        let faults = [self.state.profile_faults.clone(), vec![fault]].concat();
+                        self.emit(Event::Profile { name: self.state.profile.clone(), faults });
+                    }
+                    return None;
+                };
                 self.carrier_seen(link, role?, &owner, sighting)
             }
             // A call with a secret of its own says nothing of what the session holds.

@@ -66,6 +66,8 @@ pub struct Link {
     pub(super) held: Vec<Queued>,
     pub keeps_orphans: bool,
     pub has_lost_folder: bool,
+    /// Whether its process has been shown a carrier's secret. It may hold that grant for good.
+    pub has_seen_proof: bool,
     /// Counts requests in both directions, across generations.
     pub last_id: u64,
     pub upstream: BTreeMap<u64, Upstream>,
@@ -186,6 +188,7 @@ impl Link {
             held: Vec::new(),
             keeps_orphans: true,
             has_lost_folder: false,
+            has_seen_proof: false,
             last_id: 0,
             upstream: BTreeMap::new(),
             questions: BTreeMap::new(),

@@ -32,6 +32,7 @@ impl<M: Medium> Engine<M> {
                           pair on a new session";
             return Err(Obstacle::Refusal(reason.into()));
         }
+        let proves = role == Some(CarrierRole::Resume) || call.bears_secret;
         let is_bound = role.is_some() || call.bears_secret;
         // A call that brings a secret or asks for one fares as it would without lanewatch. So does
         // one about a process, whose handle means something in its own child only.
@@ -55,6 +56,7 @@ impl<M: Medium> Engine<M> {
             }
             _ => {}
         }
+        self.link(link).has_seen_proof |= proves;
         if is_bound {
             let is_repeatable = matches!(role, Some(CarrierRole::Resume | CarrierRole::Status));
             self.emit(Event::Bound { op, is_repeatable });

@@ -73,6 +73,7 @@ impl<M: Medium> Engine<M> {
 
         if let Some(handshake) = own.handshake.clone() {
             self.recognise_host(link, &Line::Whole(handshake.as_bytes()));
+            self.lose_inherited_turns(link, id);
         }
 
         let unsettled =

@@ -34,12 +34,12 @@ impl<M: Medium> Engine<M> {
             (None, Era::Stateless) => link.protocol_meta == request.protocol_meta(),
             _ => false,
         };
-        let (&old, link) = self.links.iter().rfind(|(id, link)| {
+        let (&old, link) = self.links.iter().rfind(|(_, link)| {
             let is_free =
                 link.is_lingering() || client.is_http && !link.closing && !link.has_lost_folder;
             // A carrier belongs to the session that proved it, so a process that may hold one is not shared.
-            let is_private = link.profile.carrier.is_some() && !link.clients.is_empty()
-                || self.holds_carrier(**id);
+            let is_private =
+                link.profile.carrier.is_some() && !link.clients.is_empty() || link.has_seen_proof;
             is_free
                 && !is_private
                 && link.identity == self.links[&client.link].identity

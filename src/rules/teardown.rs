@@ -100,6 +100,7 @@ impl<M: Medium> Engine<M> {
         if link.serves_http
             && link.is_open()
             && link.has_worked
+            && !link.has_seen_proof
             && !self.is_remote()
             && !link.settings.observes()
         {
@@ -172,6 +173,7 @@ impl<M: Medium> Engine<M> {
         link.phase = Phase::Down;
         (link.has_answered, link.has_handshake, link.has_connection) = (false, false, false);
         link.task_tokens.clear();
+        link.has_seen_proof = false;
         let (stderr, plan) = (std::mem::take(&mut link.stderr), link.plan);
         let was_probed = std::mem::take(&mut link.probing) && !link.has_worked;
         let recovers = !link.closing && !link.settings.observes();
@@ -180,6 +182,8 @@ impl<M: Medium> Engine<M> {
             (Ending::Exited(exit), _) if plan == Plan::Hung => {
                 (Some(*exit), link.outage.cause.clone())
             }
+            // Somebody else ended it, so its last words are not the cause.
+            (Ending::Exited(exit @ Exit::Signal(9 | 15)), _) => (Some(*exit), exit.to_string()),
             (Ending::Exited(exit), Some((_, line))) => (Some(*exit), format!("{exit}: {line}")),
             (Ending::Exited(exit), None) => (Some(*exit), exit.to_string()),
         };

@@ -5,7 +5,8 @@ use serde::{Deserialize, Serialize};
 use super::State;
 use crate::config::Mode;
 use crate::journal::{
-    Action, Carrier, CarrierState, Event, LinkId, OpNumber, Pin, Risk, ThreadSettings, ThreadState,
+    Action, Carrier, CarrierState, ClientId, Event, LinkId, OpNumber, Pin, Risk, ThreadSettings,
+    ThreadState,
 };
 use crate::sys::clock::Time;
 
@@ -21,6 +22,8 @@ pub struct Thread {
     /// How many calls have failed since it was last loaded, and the newest of them.
     pub failures: usize,
     pub failed: Vec<OpNumber>,
+    /// The id of its running turn, and the host that waits for its end.
+    pub turn: Option<(String, ClientId)>,
     pub is_dismissed: bool,
     pub changed: Time,
 }
@@ -50,9 +53,9 @@ impl<'a> Binding<'a> {
         Binding::shorten(self.id())
     }
 
-    /// To its end, since the ids of threads begin with the time.
+    /// A long one to its end, since the ids of threads begin with the time.
     pub fn shorten(id: &str) -> &str {
-        &id[id.ceil_char_boundary(id.len().saturating_sub(8))..]
+        if id.len() <= 16 { id } else { &id[id.ceil_char_boundary(id.len() - 8)..] }
     }
 
     pub fn changed(self) -> Time {
@@ -142,8 +145,10 @@ impl State {
             (Action::Unpin, Binding::Carrier(carrier)) => {
                 (!matches!(carrier.pin, Pin::On | Pin::Next)).then_some("it is not pinned")
             }
-            (_, Binding::Thread(_)) => Some("it is a thread"),
-            (_, Binding::Carrier(_)) => Some("it is a carrier"),
+            (_, Binding::Thread(_)) => Some("it is a thread, which can only be resumed"),
+            (_, Binding::Carrier(_)) => {
+                Some("it is a carrier, which can only be pinned or unpinned")
+            }
         }
     }
 

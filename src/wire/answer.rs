@@ -11,6 +11,7 @@ pub const PROXY_ERROR: i32 = -31000;
 
 /// The `_meta` key that marks a result as coming from a receipt.
 const REPLAYED: &str = "dev.lanewatch/replayed";
+pub const NOTICE_MEMBER: &str = "lanewatch";
 const STRUCTURED: &str = "structuredContent";
 
 pub fn error(id: &str, code: i32, message: &str) -> String {
@@ -57,7 +58,7 @@ pub struct Notice<'a> {
     pub text: &'a str,
     /// A string member that may grow.
     pub field: Option<&'a str>,
-    /// Whether the tool is known to have no `outputSchema`, so that a member may be added.
+    /// Whether the tool is known to have no `outputSchema` that forbids a further member.
     pub is_unchecked: bool,
 }
 
@@ -116,7 +117,7 @@ fn append(result: &mut Object<'_>, notice: Notice<'_>) -> Option<()> {
 
     if let Some(mut structured) = result.get(STRUCTURED).and_then(Object::parse) {
         let named = notice.field.filter(|field| structured.string(field).is_some());
-        if let Some(field) = named.or(notice.is_unchecked.then_some("lanewatch")) {
+        if let Some(field) = named.or(notice.is_unchecked.then_some(NOTICE_MEMBER)) {
             let before = structured.string(field).map(|text| text + "\n\n").unwrap_or_default();
             structured.set(field, quote(&(before + notice.text)));
             result.set(STRUCTURED, structured.to_string());

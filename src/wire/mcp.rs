@@ -1,11 +1,13 @@
 //! What MCP's methods and results mean, in both eras: up to 2025-11-25, and from 2026-07-28.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 
-use super::fingerprint;
 use super::http::{self, MirroredArgument};
 use super::json::{self, Object};
 use super::message::{Request, Response, decode};
+use super::{answer, fingerprint};
 
 pub const INITIALIZE: &str = "initialize";
 pub const INITIALIZED: &str = "notifications/initialized";
@@ -198,6 +200,7 @@ pub struct Tool {
     /// The names of its arguments.
     #[serde(default)]
     pub arguments: Vec<String>,
+    /// One that could forbid a further member in `structuredContent`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_output_schema: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -228,7 +231,9 @@ impl Tool {
             name: definition.string("name")?,
             read_only: hint == Some("true"),
             arguments: properties.0.into_iter().map(|(name, _)| name).collect(),
-            has_output_schema: definition.get("outputSchema").is_some(),
+            has_output_schema: definition
+                .get("outputSchema")
+                .is_some_and(|schema| !is_open(schema)),
             mirrored: http::mirrored_arguments(definition.get("inputSchema").unwrap_or_default()),
             digest,
             fault: fault.map(str::to_owned),
@@ -238,6 +243,17 @@ impl Tool {
     pub fn takes(&self, argument: &str) -> bool {
         self.arguments.iter().any(|own| own == argument)
     }
+}
+
+/// Whether an object that fits the schema still does with a string of lanewatch's added.
+fn is_open(schema: &str) -> bool {
+    let is_harmless = |(keyword, value): &(String, Cow<'_, str>)| match keyword.as_str() {
+        "type" | "required" | "title" | "description" | "$schema" | "$defs" => true,
+        "properties" => json::find(value, &[answer::NOTICE_MEMBER]).is_none(),
+        "additionalProperties" => value == "true",
+        _ => false,
+    };
+    Object::parse(schema).is_some_and(|schema| schema.0.iter().all(is_harmless))
 }
 
 /// The tools in an answer to `tools/list`, and the next page's cursor as JSON text.
@@ -268,4 +284,22 @@ pub fn gist(response: &str) -> String {
         .filter_map(|block| json::string(json::find(block, &["text"])?))
         .collect();
     if texts.is_empty() { result.to_owned() } else { texts.join("\n") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_schema_that_cannot_forbid_a_further_member_is_open() {
+        assert!(is_open(r#"{"type":"object","properties":{"run":{}},"required":["run"]}"#));
+        for closing in [
+            r#""additionalProperties":false"#,
+            r#""allOf":[]"#,
+            r#""maxProperties":1"#,
+            r#""properties":{"lanewatch":{}}"#,
+        ] {
+            assert!(!is_open(&format!(r#"{{"type":"object",{closing}}}"#)), "{closing}");
+        }
+    }
 }

@@ -90,7 +90,7 @@ impl Client {
 
 pub fn round_trips() {
     println!("\n{:24}{:>12}{:>12}{:>8}", "over HTTP", "direct", "serve --url", "ratio");
-    for work in ["0", "100"] {
+    for work in ["0", "100", "500"] {
         let home = tempfile::tempdir().unwrap();
         let start = |program: &std::ffi::OsStr, arguments: &[&str]| {
             let mut command = command(program, home.path());
@@ -115,7 +115,7 @@ pub fn round_trips() {
         let ([direct, ours], name) = (times.map(median), format!("server works {work} µs"));
         println!("{name:24}{direct:>12.1?}{ours:>12.1?}{:>7.2}×", ours.div_duration_f64(direct));
 
-        if work != "0" {
+        if work == "100" {
             let mut crowd: Vec<_> = (1..=SESSIONS).map(|n| Client::connect(&through, n)).collect();
             thread::scope(|scope| {
                 for client in &mut crowd {

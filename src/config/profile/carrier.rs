@@ -1,13 +1,14 @@
 //! The tools that pair a carrier, how to read what they return, and where their secrets stand.
 
-use memchr::memmem;
+use std::collections::BTreeMap;
+
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::Pattern;
 use crate::sys::clock::Time;
 use crate::wire::json;
-use crate::wire::mcp;
+use crate::wire::mcp::{self, Tool};
 
 const MOST_SCOPES: usize = 64;
 
@@ -70,6 +71,13 @@ pub struct Sighting {
 }
 
 impl CarrierTools {
+    pub fn misfit(&self, tools: &BTreeMap<String, Tool>) -> Option<String> {
+        let mut named = [&self.resume].into_iter().chain(&self.pair).chain(&self.status);
+        named
+            .find(|tool| !tools.contains_key(*tool))
+            .map(|tool| format!("the server has no tool {tool}"))
+    }
+
     pub fn role(&self, tool: &str) -> Option<CarrierRole> {
         let fits = |name: &String| {
             name.strip_suffix('*').map_or(name == tool, |start| tool.starts_with(start))
@@ -128,10 +136,15 @@ pub struct SecretField {
 }
 
 impl SecretField {
+    pub fn misfit(&self, tools: &BTreeMap<String, Tool>) -> Option<String> {
+        let tool = self.tool.as_ref().filter(|tool| !tools.contains_key(*tool))?;
+        Some(format!("the server has no tool {tool}, so a secret may be recorded"))
+    }
+
     /// Its name and its value. `path` leads to the object with the call's `arguments`.
     pub fn in_call(&self, tool: &str, line: &str, path: &[&str]) -> Option<(&str, String)> {
         let name = self.argument.as_deref().filter(|_| self.concerns(tool))?;
-        memmem::find(line.as_bytes(), name.as_bytes())?;
+        line.contains(name).then_some(())?;
         Some((name, json::string(json::find(json::find(line, path)?, &["arguments", name])?)?))
     }
 

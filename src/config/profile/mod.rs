@@ -97,7 +97,9 @@ impl Profile {
     pub fn choose(own: &[Profile], tools: &BTreeMap<String, Tool>) -> (Profile, Vec<String>) {
         let mut misfits = Vec::new();
         let own = own.iter().filter(|profile| profile.matches(tools)).filter(|profile| {
-            let misfit = profile.process.as_ref().and_then(|process| process.misfit(tools));
+            let misfit = (profile.secrets.iter().find_map(|field| field.misfit(tools)))
+                .or_else(|| profile.process.as_ref()?.misfit(tools))
+                .or_else(|| profile.carrier.as_ref()?.misfit(tools));
             misfits.extend(
                 misfit
                     .iter()

@@ -16,17 +16,17 @@ use crate::text;
 const EXPLANATION: u16 = 5;
 
 const THREADS: &[Column] = &[
-    Column::new("id", 8, 8),
+    Column::new("id", 8, 16),
     Column::new("state", 8, 11),
     Column::new("server", 6, 16).drops(1),
     Column::new("sandbox", 7, 20).drops(5),
     Column::new("approval", 8, 10).drops(3),
-    Column::stretch("", 20).drops(4),
+    Column::stretch("why", 20).drops(4),
     Column::new("age", 3, 4).right().drops(2),
 ];
 
 pub const CARRIERS: &[Column] = &[
-    Column::new("id", 8, 8),
+    Column::new("id", 8, 16),
     Column::new("state", 7, 7),
     Column::new("server", 6, 16).drops(2),
     Column::new("v", 1, 4).drops(1),

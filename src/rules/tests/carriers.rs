@@ -287,3 +287,17 @@ fn no_carrier_is_proved_on_a_process_that_sessions_came_to_share() {
     assert_eq!(sim.call_in(first, "chat", "coordination_resume", json!({})), None);
     sim.assert_told(first, "pair on a new session");
 }
+
+#[test]
+fn a_process_keeps_its_grant_to_itself_after_a_newer_pairing() {
+    let mut sim = Sim::new().into_carriers();
+    let (first, second) = (sim.connect(PINNING), sim.connect(PINNING));
+    let (session, _) = sim.prove(first, "chat");
+    sim.disconnect(first);
+    sim.prove(second, "chat");
+    let stranger = sim.connect(ANN);
+    assert_eq!(
+        (sim.prepare(stranger, "other", session), sim.live.contains(&session)),
+        (UNPAIRED.into(), false)
+    );
+}

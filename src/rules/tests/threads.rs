@@ -3,7 +3,7 @@ use serde_json::{Value, json};
 use super::Sim;
 use super::codex::THREAD;
 use crate::journal::Risk;
-use crate::rules::Order;
+use crate::rules::{Order, Resume};
 use crate::state::{Binding, Thread};
 use crate::wire::lines::Line;
 
@@ -378,4 +378,17 @@ fn logins_and_a_profiles_secret_fields_stay_off_the_disk() {
         sim.send_line(host, &answer.to_string());
     }
     assert!(!std::fs::read_to_string(sim.folder.lane()).unwrap().contains("hush"));
+}
+
+#[test]
+fn a_turn_fails_for_a_host_that_outlives_its_keeper() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&[], Value::Null);
+    sim.ask(host, "turn/start", json!({}));
+    let resume = Resume { client: host, last_op: sim.engine.state().last_op, ..Default::default() };
+    sim.codex().loaded = None;
+    sim.replace_keeper();
+    sim.attach_resuming(&[], Some(resume));
+    assert_eq!(sim.next(host)["params"]["turn"]["status"], "failed");
+    assert_eq!(sim.save(host), "saved");
 }

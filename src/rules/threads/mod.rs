@@ -16,7 +16,7 @@ use super::from_server::own_id;
 use super::links::Upstream;
 use super::{Engine, Route};
 use crate::journal::lane::Record;
-use crate::journal::{ClientId, LinkId, Medium, OpNumber, Party, secrets_in_json};
+use crate::journal::{ClientId, Event, LinkId, Medium, OpNumber, Party, secrets_in_json};
 use crate::wire::dialect::Dialect;
 use crate::wire::grant::Grant;
 use crate::wire::lines::Line;
@@ -206,15 +206,26 @@ impl<M: Medium> Engine<M> {
     /// The process has ended. Its host stays, and would otherwise wait for its turns for ever.
     pub(super) fn lose_threads(&mut self, link: LinkId, reason: &str) {
         self.abandon_revivals(link);
-        for (thread, (turn, op)) in std::mem::take(&mut self.link(link).threads).turns {
+        let own = self.link(link);
+        let (threads, stays) = (std::mem::take(&mut own.threads), !own.settings.observes());
+        for (thread, (turn, op)) in threads.turns {
+            self.emit(Event::Turn { thread: thread.clone(), running: None });
             let line = app_server::failed_turn(&thread, &turn, &format!("[lanewatch] {reason}"));
             let onward = self.everyone(link, &line);
-            if self.links[&link].has_worked
-                && !self.links[&link].settings.observes()
-                && !onward.is_empty()
-            {
+            if stays && !onward.is_empty() {
                 self.relay(Record::ours(Party::Client, link).about(op), &line, onward);
             }
         }
+    }
+
+    /// The same for a host whose app-server ended with the last keeper.
+    pub(super) fn lose_inherited_turns(&mut self, link: LinkId, host: ClientId) {
+        let turns = self.state.threads.values().filter_map(|thread| {
+            let (turn, _) = thread.turn.as_ref().filter(|(_, waiting)| *waiting == host)?;
+            Some((thread.id.clone(), (turn.clone(), None)))
+        });
+        let turns = turns.collect();
+        self.link(link).threads.turns = turns;
+        self.lose_threads(link, "its keeper died, and the app-server with it");
     }
 }

@@ -108,9 +108,19 @@ impl<M: Medium> Engine<M> {
             return None;
         }
         if own.settings.observes() || !own.is_open() {
-            let reason = own.settings.observes().then(|| "observe mode resumes nothing".into());
-            self.set_thread_state(link, &thread, ThreadState::Unloaded, reason, Vec::new());
-            self.emit(Event::Stranded { op, thread });
+            let reason = if own.is_open() {
+                "observe mode resumes nothing"
+            } else {
+                "its app-server is ending"
+            };
+            self.set_thread_state(
+                link,
+                &thread,
+                ThreadState::Unloaded,
+                Some(reason.into()),
+                Vec::new(),
+            );
+            self.emit(Event::Stranded { op, thread, reason: reason.into() });
             return None;
         }
         let record =
@@ -273,7 +283,7 @@ impl<M: Medium> Engine<M> {
                 (ThreadState::Unresumable, Some(reason), vec![Risk::Unverified])
             }
         };
-        self.set_thread_state(link, thread, state, reason, risks);
+        self.set_thread_state(link, thread, state, reason.clone(), risks);
         self.await_revivals(link);
 
         // Each is queued ahead of the rest, so the last goes first.
@@ -297,8 +307,8 @@ impl<M: Medium> Engine<M> {
             })
             .collect();
         while let Some(failure) = stranded.pop() {
-            if state != ThreadState::Loaded {
-                self.emit(Event::Stranded { op: failure.op, thread: thread.to_owned() });
+            if let Some(reason) = reason.clone().filter(|_| state != ThreadState::Loaded) {
+                self.emit(Event::Stranded { op: failure.op, thread: thread.to_owned(), reason });
             }
             self.pass_on(failure);
         }

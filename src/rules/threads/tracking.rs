@@ -60,7 +60,7 @@ impl<M: Medium> Engine<M> {
             app_server::UNSUBSCRIBE => *threads.loaded.get_mut(&thread)? = Presence::Unsubscribed,
             app_server::START_TURN => {
                 let turn = json::string(json::find(result()?, &["turn", "id"])?)?;
-                threads.turns.insert(thread, (turn, Some(op)));
+                self.begin_turn(link, &thread, turn, Some(op));
             }
             _ => {}
         }
@@ -118,8 +118,8 @@ impl<M: Medium> Engine<M> {
             }
             app_server::STATUS_CHANGED if param(&["status", "type"]) != Some("\"notLoaded\"") => {}
             app_server::STATUS_CHANGED | app_server::THREAD_CLOSED => {
+                self.end_turn(link, thread);
                 let threads = &mut self.link(link).threads;
-                threads.turns.remove(thread);
                 threads.barred.remove(thread);
                 threads.loaded.remove(thread)?;
                 self.set_thread_state(
@@ -144,15 +144,39 @@ impl<M: Medium> Engine<M> {
             }
             app_server::TURN_STARTED => {
                 let turn = json::string(param(&["turn", "id"])?)?;
-                let turns = &mut self.link(link).threads.turns;
-                if turns.get(thread).is_none_or(|(known, _)| *known != turn) {
-                    turns.insert(thread.to_owned(), (turn, None));
-                }
+                self.begin_turn(link, thread, turn, None);
             }
-            app_server::TURN_COMPLETED => _ = self.link(link).threads.turns.remove(thread),
+            app_server::TURN_COMPLETED => self.end_turn(link, thread),
             _ => {}
         }
         Some(())
+    }
+
+    /// Both the answer to `turn/start` and a notification say so, in either order.
+    fn begin_turn(
+        &mut self,
+        link: LinkId,
+        thread: &str,
+        turn: String,
+        op: Option<OpNumber>,
+    ) -> Option<()> {
+        let own =
+            self.links.get_mut(&link).filter(|own| own.threads.loaded.contains_key(thread))?;
+        let running = Some((turn.clone(), *own.clients.first()?));
+        match own.threads.turns.get_mut(thread).filter(|(known, _)| *known == turn) {
+            Some((_, starter)) => *starter = starter.or(op),
+            None => {
+                own.threads.turns.insert(thread.to_owned(), (turn, op));
+                self.emit(Event::Turn { thread: thread.to_owned(), running });
+            }
+        }
+        Some(())
+    }
+
+    fn end_turn(&mut self, link: LinkId, thread: &str) {
+        if self.link(link).threads.turns.remove(thread).is_some() {
+            self.emit(Event::Turn { thread: thread.to_owned(), running: None });
+        }
     }
 
     pub(super) fn grant_in(&self, settings: &str) -> Option<Grant> {

@@ -26,7 +26,8 @@ impl State {
             Event::ThreadSettings { thread, settings } => {
                 self.thread_mut(at, thread).settings = Some((**settings).clone());
             }
-            Event::Stranded { op, thread } => {
+            Event::Turn { thread, running } => self.thread_mut(at, thread).turn = running.clone(),
+            Event::Stranded { op, thread, .. } => {
                 let thread = self.thread_mut(at, thread);
                 thread.failures += 1;
                 thread.failed.push(*op);
