@@ -7,6 +7,21 @@ use serde_json::Value;
 
 use crate::support::{Sandbox, assert_contains, run_to_end};
 
+/// Later releases may add fields.
+#[track_caller]
+fn assert_has(actual: &Value, expected: &Value) {
+    match expected {
+        Value::Object(fields) => {
+            fields.iter().for_each(|(key, value)| assert_has(&actual[key], value))
+        }
+        Value::Array(items) => {
+            assert_eq!(actual.as_array().map(Vec::len), Some(items.len()));
+            items.iter().enumerate().for_each(|(index, item)| assert_has(&actual[index], item));
+        }
+        _ => assert_eq!(actual, expected),
+    }
+}
+
 #[test]
 fn every_format_opens_whole_and_a_keeper_can_go_on_writing_it() {
     let versions =
@@ -17,19 +32,17 @@ fn every_format_opens_whole_and_a_keeper_can_go_on_writing_it() {
         let sandbox = Sandbox::new();
         run_to_end(sandbox.command("cp").arg("-R").arg(version.join("home")).arg(&sandbox.home))
             .succeeded();
-        let expected = fs::read_to_string(version.join("ops.jsonl")).unwrap();
+        let read = |name| fs::read_to_string(version.join(name)).unwrap();
+        let operations: Value =
+            read("ops.jsonl").lines().map(|line| line.parse::<Value>().unwrap()).collect();
+        let status = read("status.json").parse().unwrap();
         let assert_whole = || {
-            let operations = sandbox.ops(&[]);
-            assert_eq!(operations.len(), expected.lines().count());
-            for (operation, line) in operations.iter().zip(expected.lines()) {
-                let fields: Value = line.parse().unwrap();
-                fields
-                    .as_object()
-                    .unwrap()
-                    .iter()
-                    .for_each(|(key, value)| assert_eq!(&operation[key], value));
-            }
-            assert_eq!(sandbox.server_status()["unreadable_lines"], 0);
+            assert_has(&sandbox.ops(&[]).into(), &operations);
+            assert_has(&sandbox.status(), &status);
+            let servers = sandbox.status()["servers"].take();
+            assert!(
+                servers.as_array().unwrap().iter().all(|server| server["unreadable_lines"] == 0)
+            );
         };
 
         assert_whole();

@@ -1,3 +1,5 @@
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::{Value, json};
 
 use super::Sim;
@@ -391,4 +393,47 @@ fn a_turn_fails_for_a_host_that_outlives_its_keeper() {
     sim.attach_resuming(&[], Some(resume));
     assert_eq!(sim.next(host)["params"]["turn"]["status"], "failed");
     assert_eq!(sim.save(host), "saved");
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn under_any_schedule_no_tool_runs_with_full_access_and_each_request_gets_one_answer(
+        schedule in prop::collection::vec((0..12_u8, 0..12_usize), 1..40),
+    ) {
+        const STEPS: [&str; 6] = [
+            "thread/loaded/list", "thread/queue/list", "thread/goal/get", "thread/resume",
+            "thread/settings/update", "turn/start",
+        ];
+        let mut sim = Sim::new();
+        let host = sim.with_unloaded_thread(&[], disabling());
+        let mut asked = 0;
+        for (kind, pick) in schedule {
+            match kind {
+                0..=4 => {
+                    let method = if kind == 0 { "turn/start" } else { "mcpServer/tool/call" };
+                    let params = json!({"threadId": THREAD, "sandboxPolicy": online_but_read_only()});
+                    sim.send_line(host, &json!({"id": asked, "method": method, "params": params}).to_string());
+                    asked += 1;
+                }
+                5 if !sim.live.is_empty() => sim.crash(),
+                6 => sim.wait(["50ms", "2s", "2m"][pick % 3]),
+                7 => sim.codex().faults = vec![(STEPS[pick % 6], (pick < 6).then(|| "busy".into()))],
+                8 => sim.codex().faults.clear(),
+                9 => sim.codex().ignores_updates = pick % 2 == 0,
+                10 => _ = sim.act(Order::Resume(THREAD.into(), sim.thread().risks.clone())),
+                _ => sim.checkpoint(),
+            }
+        }
+        sim.close_input(host);
+        sim.wait("1h");
+        let mut answered: Vec<_> = sim.agent(host).inbox.iter().filter_map(|line| line["id"].as_u64()).collect();
+        answered.sort();
+        prop_assert_eq!(answered, Vec::from_iter(0..asked));
+        for (sandbox, config) in &sim.codex().runs {
+            prop_assert!(sandbox["type"] != "dangerFullAccess" && config["mcp_servers.app.disabled_tools"].is_array());
+        }
+        prop_assert!(sim.engine.is_idle() && sim.engine.next_deadline().is_none());
+    }
 }

@@ -52,6 +52,8 @@ pub struct Revival {
     /// Present where a person has asked for it.
     pub accepted: Option<Vec<Risk>>,
     pub settings: Option<ThreadSettings>,
+    /// The params of its resume.
+    pub resume: String,
 }
 
 struct Failure {
@@ -82,6 +84,7 @@ impl Revival {
             risks: Vec::new(),
             accepted: None,
             settings: None,
+            resume: String::new(),
         }
     }
 
@@ -148,16 +151,12 @@ impl<M: Medium> Engine<M> {
     ) -> Option<()> {
         let thread = self.state.threads.get(id)?;
         let link = self.state.host_of(thread).filter(|link| self.links[link].is_open())?;
-        let is_barred = self.links[&link].threads.barred.contains_key(id);
-        if is_barred && accepted.contains(&Risk::Unverified) {
-            // What it has now becomes its settings.
-            self.revival(link, id).accepted = Some(accepted.to_vec());
-            self.take_step(link, id, Step::Verify { looks: 0 });
-        } else if is_barred {
+        if self.links[&link].threads.barred.contains_key(id)
+            && !accepted.contains(&Risk::Unverified)
+        {
             return Some(());
-        } else {
-            self.revival(link, id).accepted = Some(accepted.to_vec());
         }
+        self.revival(link, id).accepted = Some(accepted.to_vec());
         self.set_thread_state(link, id, ThreadState::Resuming, None, Vec::new());
         self.await_revivals(link);
         Some(())

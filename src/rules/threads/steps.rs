@@ -1,5 +1,6 @@
 //! What a revival asks the app-server, and what follows from each answer.
 
+use std::borrow::Cow;
 use std::time::Duration;
 
 use super::revival::{Ending, Step};
@@ -21,15 +22,12 @@ const BETWEEN_LOOKS: Duration = Duration::from_millis(100);
 
 impl<M: Medium> Engine<M> {
     pub(super) fn take_step(&mut self, link: LinkId, thread: &str, step: Step) {
-        let mut params = naming(thread);
-        let method = match step {
-            Step::CheckQueue => app_server::LIST_QUEUE,
-            Step::CheckGoal => app_server::GET_GOAL,
-            // On a loaded thread, this only says what is in force.
-            _ => {
-                params.set("excludeTurns", "true");
-                app_server::RESUME
-            }
+        let resume = self.revival(link, thread).resume.clone();
+        let (method, params) = match step {
+            Step::CheckQueue => (app_server::LIST_QUEUE, naming(thread)),
+            Step::CheckGoal => (app_server::GET_GOAL, naming(thread)),
+            // On a loaded thread this only says what is in force. It is never bare all the same.
+            _ => (app_server::RESUME, Object::parse(&resume).unwrap_or_default()),
         };
         self.ask(link, thread, step, method, params);
     }
@@ -87,14 +85,22 @@ impl<M: Medium> Engine<M> {
             return Some(Ending::Waits("Codex does not say what is loaded".into()));
         };
         if loaded.into_iter().any(|id| json::string(id).as_deref() == Some(thread)) {
-            return Some(Ending::WasLoaded);
+            if !self.links[&link].threads.barred.contains_key(thread) {
+                return Some(Ending::WasLoaded);
+            }
+            // A person has accepted what it has now, which becomes its settings.
+            self.revival(link, thread).resume = resuming(thread, None, &Grant::default());
+            self.take_step(link, thread, Step::Verify { looks: 0 });
+            return None;
         }
         if let Some(cursor) = json::find(page, &["nextCursor"]).filter(|cursor| *cursor != "null") {
             let params = Object(vec![("cursor".into(), cursor.into())]);
             self.ask(link, thread, Step::ConfirmUnloaded, app_server::LIST_LOADED, params);
             return None;
         }
-        self.link(link).threads.loaded.remove(thread);
+        let threads = &mut self.link(link).threads;
+        threads.loaded.remove(thread);
+        threads.barred.remove(thread);
         match self.links[&link].handshake.as_deref().is_some_and(app_server::is_experimental) {
             true => self.take_step(link, thread, Step::CheckQueue),
             false => {
@@ -175,19 +181,11 @@ impl<M: Medium> Engine<M> {
             return self.end_revival(link, thread, Ending::Waits(reason.into()));
         }
 
-        let mut params = request
-            .as_ref()
-            .and_then(|(line, _)| Object::at(line, &["params"]))
-            .unwrap_or_default();
-        params.0.retain(|(name, value)| {
-            app_server::UNSAVED.contains(&name.as_str()) && value != "null"
-        });
-        params.0.splice(..0, naming(thread).0);
-        params.set("excludeTurns", "true");
-        settings.as_ref().map_or(&Grant::default(), |settings| &settings.grant).narrow(&mut params);
+        let grant = settings.as_ref().map(|settings| settings.grant.clone()).unwrap_or_default();
+        revival.resume = resuming(thread, request.as_ref().map(|(line, _)| &**line), &grant);
         revival.settings = settings;
         self.set_thread_state(link, thread, ThreadState::Resuming, None, Vec::new());
-        self.ask(link, thread, Step::Resume, app_server::RESUME, params);
+        self.take_step(link, thread, Step::Resume);
         Some(())
     }
 
@@ -234,6 +232,20 @@ impl<M: Medium> Engine<M> {
         }
         None
     }
+}
+
+/// The params of a resume, with what Codex forgets of the request that opened the thread.
+fn resuming(thread: &str, opening: Option<&str>, grant: &Grant) -> String {
+    let opened = opening.and_then(|line| Object::at(line, &["params"])).unwrap_or_default();
+    let is_unsaved = |(name, value): &(String, Cow<'_, str>)| {
+        app_server::UNSAVED.contains(&name.as_str()) && value != "null"
+    };
+    let mut params = Object(
+        naming(thread).0.into_iter().chain(opened.0.into_iter().filter(is_unsaved)).collect(),
+    );
+    params.set("excludeTurns", "true");
+    grant.narrow(&mut params);
+    params.to_string()
 }
 
 pub fn naming(thread: &str) -> Object<'static> {

@@ -37,10 +37,8 @@ async def shown(sandbox: Sandbox, thread: str, state: str) -> str:
 
 
 def resumes(sandbox: Sandbox) -> list[Json]:
-    """Lanewatch's own, less those that only read the settings back."""
     sent = sandbox.recorded("lanewatch")
-    params = [message["params"] for message in sent if message.get("method") == "thread/resume"]
-    return [each for each in params if set(each) != {"threadId", "excludeTurns"}]
+    return [message["params"] for message in sent if message.get("method") == "thread/resume"]
 
 
 async def left_behind(codex: Codex, **settings: object) -> str:
