@@ -21,6 +21,8 @@ mod control;
 
 mod proxy;
 
+mod import;
+
 mod report;
 
 mod setup;

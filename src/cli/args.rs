@@ -44,6 +44,9 @@ pub enum Command {
     #[command(after_help = "It runs in a temporary home, which is removed when you quit.")]
     Demo,
 
+    #[command(flatten)]
+    Setup(super::setup::Command),
+
     /// Stand in front of a server; this goes into the agent's config
     #[command(
         override_usage = "lanewatch run [OPTIONS] (-- <CMD>... | --url <URL>)",
@@ -229,18 +232,6 @@ Examples:
     #[command(after_help = "Example:\n  lanewatch unpin 9c41f100")]
     Unpin(CarrierTarget),
 
-    /// Write an executable for a host that takes only the path of a Codex binary
-    #[command(after_help = "\
-It prints the path to give the host. Through that, `codex app-server` on stdio runs behind lanewatch,
-and every other subcommand runs as it is.
-
-Example:\n  lanewatch wrap --launcher codex")]
-    Wrap {
-        /// The program to stand in for
-        #[arg(long, value_name = "PROGRAM", value_parser = ["codex"])]
-        launcher: String,
-    },
-
     /// Take an operation, a thread or a carrier off "Needs you"
     #[command(
         override_usage = "lanewatch dismiss (<ID> | --all)",
@@ -300,6 +291,15 @@ Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
         #[arg(short, long)]
         yes: bool,
     },
+
+    #[command(flatten)]
+    Evidence(super::evidence::Command),
+
+    #[command(flatten)]
+    Sharing(super::sharing::Command),
+
+    #[command(flatten)]
+    Manual(super::manual::Command),
 
     #[command(hide = true)]
     Keeper { folder: PathBuf },
@@ -366,6 +366,8 @@ pub struct CarrierTarget {
     pub yes: bool,
 }
 
+const FILTERING_COMMANDS: [&str; 4] = ["ops", "check", "stats", "export"];
+
 /// Cannot stand in a real argument.
 const SHIELD: char = '\0';
 
@@ -375,12 +377,14 @@ impl Cli {
     pub fn from_arguments() -> Cli {
         let mut arguments: Vec<_> = std::env::args_os().collect();
         let is_known = |word: &OsString| word.to_str().is_some_and(Command::has_subcommand);
-        if let Some(command) =
-            arguments.iter().position(is_known).filter(|at| arguments[*at] == "ops")
-        {
+        let takes_filter =
+            |at: &usize| FILTERING_COMMANDS.iter().any(|name| arguments[*at] == *name);
+        if let Some(command) = arguments.iter().position(is_known).filter(takes_filter) {
+            let flags: &[&str] =
+                if arguments[command] == "export" { &["-h", "-o", "-"] } else { &["-h"] };
             for word in &mut arguments[command..] {
                 let is_negated =
-                    |w: &&str| w.starts_with('-') && !w.starts_with("--") && *w != "-h";
+                    |w: &&str| w.starts_with('-') && !w.starts_with("--") && !flags.contains(w);
                 if let Some(term) = word.to_str().filter(is_negated) {
                     *word = format!("{SHIELD}{term}").into();
                 }
@@ -390,7 +394,7 @@ impl Cli {
     }
 }
 
-fn unshield(term: &str) -> Result<String, std::convert::Infallible> {
+pub fn unshield(term: &str) -> Result<String, std::convert::Infallible> {
     Ok(term.trim_start_matches(SHIELD).to_owned())
 }
 

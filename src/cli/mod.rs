@@ -4,18 +4,24 @@ mod act;
 mod args;
 mod attach;
 mod bindings;
+mod evidence;
+mod invocation;
+mod manual;
 mod proxy;
 mod read;
+mod setup;
+mod sharing;
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 
 use self::args::{Cli, Command};
+use self::invocation::Invocation;
 use crate::journal::Action;
 use crate::state::Survey;
-use crate::sys::home::{Home, ServerFolder};
+use crate::sys::home::ServerFolder;
 use crate::{demo, inspector, text};
 
 /// Marks an error as wrong usage, which exits with 2.
@@ -49,14 +55,12 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> Result<u8> {
-    let home = || Home::locate(cli.home.clone().filter(|home| !home.is_empty()).map(Into::into));
-    let here = cli.here.then(std::env::current_dir).transpose()?;
-    let survey = || Survey::load(home()?, here.clone());
-    let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
-    let options = inspector::Options { read_only: cli.read_only, ..Default::default() };
+    let invocation = Invocation::new(&cli)?;
+    let (home, survey) = (|| invocation.home(), || invocation.survey());
+    let (has_terminal, options) = (invocation.has_terminal, invocation.inspector_options());
     let Some(command) = cli.command else {
         match has_terminal {
-            true => inspector::run(Survey::new(home()?, here), options)?,
+            true => inspector::run(Survey::new(home()?, invocation.here.clone()), options)?,
             false => read::status(&survey()?, false)?,
         }
         return Ok(0);
@@ -73,17 +77,19 @@ fn dispatch(cli: Cli) -> Result<u8> {
             | Command::Resume { .. }
             | Command::Pin(_)
             | Command::Unpin(_)
-            | Command::Wrap { .. }
             | Command::Dismiss { .. }
             | Command::Stop { .. }
     );
-    if acts && cli.read_only {
-        return Err(Usage(anyhow::anyhow!("--read-only disables every action")).into());
+    if acts {
+        invocation.may_act()?;
     }
     match command {
         Command::Run { server, header_env } => return proxy::run(&home()?, server, &header_env),
         Command::Serve { server, listening } => proxy::serve(&home()?, server, &listening)?,
-        Command::Wrap { .. } => proxy::write_launcher(&home()?)?,
+        Command::Setup(command) => return setup::run(command, &invocation),
+        Command::Evidence(command) => return evidence::run(command, &invocation),
+        Command::Sharing(command) => return sharing::run(command, &invocation),
+        Command::Manual(command) => return manual::run(command, &invocation),
         Command::Launch { command } => return proxy::launch_codex(&home()?, command),
         Command::Resume { thread, yes } => bindings::act(&survey()?, Action::Resume, &thread, yes)?,
         Command::Pin(target) => {

@@ -31,14 +31,6 @@ pub fn run(home: &Home, server: ServerArgs, header_variables: &[String]) -> Resu
     proxy::run_shim(home, launch)
 }
 
-/// The path stands alone on stdout, for a script.
-pub fn write_launcher(home: &Home) -> Result<()> {
-    let (launcher, codex) = launcher::write(home)?;
-    let codex = codex.to_string_lossy();
-    eprintln!("Give your host this path as its Codex binary. It runs {}.", text::printable(&codex));
-    super::act::say(&launcher.to_string_lossy())
-}
-
 pub fn launch_codex(home: &Home, command: Vec<OsString>) -> Result<u8> {
     if launcher::is_stdio_app_server(&command[1..]) {
         return run(

@@ -1,6 +1,5 @@
 //! The commands that only read: `status`, `ops` and `show`.
 
-use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
@@ -11,7 +10,7 @@ use crate::report::mask::Secrets;
 use crate::report::status::{self, OpJson};
 use crate::report::{show, summary};
 use crate::state::filter::Filter;
-use crate::state::{Operation, Server, Survey};
+use crate::state::{Server, Survey};
 use crate::sys::clock::Time;
 use crate::sys::home::Home;
 use crate::text;
@@ -28,29 +27,12 @@ pub fn status(survey: &Survey, as_json: bool) -> Result<()> {
 pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: bool) -> Result<()> {
     let filter = Filter::parse(&terms.join(" ")).map_err(Usage)?;
     let (survey, now) = (survey()?, Time::now());
-    let mut rows = Vec::new();
-    for (position, server) in survey.shown() {
-        warn_of_damage(server);
-        let lane = File::open(server.folder.lane()).ok();
-        let has_words = |op: &&Operation| {
-            filter.words.is_empty()
-                || lane
-                    .as_ref()
-                    .is_some_and(|lane| filter.words.are_at(lane, op.request, op.response))
-        };
-        let admitted = server.state.operations().iter().filter(|op| filter.admits(server, op, now));
-        // Kept in each server's own order, even if the clock was set back in between.
-        let mut latest = Time(0);
-        rows.extend(admitted.filter(has_words).map(|op| {
-            latest = latest.max(op.began);
-            (latest, position, op)
-        }));
-    }
-    rows.sort_by_key(|(began, ..)| *began);
+    survey.shown().for_each(|(_, server)| warn_of_damage(server));
+    let rows = survey.operations(&filter, now);
 
     let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
     if as_json {
-        for (_, position, op) in rows {
+        for (position, op) in rows {
             let line = serde_json::to_string(&OpJson::new(&survey.servers[position], op, now))?;
             match line.is_ascii() && !line.contains('\x7f') {
                 true => writeln!(out, "{line}")?,
@@ -65,10 +47,10 @@ pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: boo
     }
     let labels: Vec<_> = survey.servers.iter().map(|server| survey.label(server)).collect();
     let name_width =
-        rows.iter().map(|(_, position, _)| labels[*position].chars().count()).max().unwrap_or(0);
+        rows.iter().map(|(position, _)| labels[*position].chars().count()).max().unwrap_or(0);
     let id_width =
-        rows.iter().map(|(_, _, op)| op.number.0.max(1).ilog10() as usize + 3).max().unwrap_or(0);
-    for (_, position, op) in rows {
+        rows.iter().map(|(_, op)| op.number.0.max(1).ilog10() as usize + 3).max().unwrap_or(0);
+    for (position, op) in rows {
         let server = &survey.servers[position];
         let line = format!(
             "{:id_width$} {}  {:name_width$}  {:9} {:>6}  {} {}{}",
@@ -88,7 +70,7 @@ pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: boo
     Ok(out.flush()?)
 }
 
-fn warn_of_damage(server: &Server) {
+pub fn warn_of_damage(server: &Server) {
     if let Some(damage) = server.fault.clone().or_else(|| status::damage(server)) {
         eprintln!("lanewatch: {}", text::printable(&format!("{}: {damage}", server.name())));
     }

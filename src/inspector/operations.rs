@@ -2,9 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::fs::File;
 
 use super::scroller::Scroller;
+use crate::journal::Lane;
 use crate::report::mask::Secrets;
 use crate::report::summary;
 use crate::state::filter::Filter;
@@ -120,12 +120,8 @@ impl Operations {
                     searches += 1
                         + (op.request.length() + op.response.map_or(0, |r| r.length()))
                             / (16 << 10);
-                    let lane = lanes
-                        .entry(row.server)
-                        .or_insert_with(|| File::open(server.folder.lane()).ok());
-                    let found = lane.as_ref().is_some_and(|lane| {
-                        self.filter.words.are_at(lane, op.request, op.response)
-                    });
+                    let lane = lanes.entry(row.server).or_insert_with(|| Lane::of(&server.folder));
+                    let found = self.filter.words.are_at(lane, op.request, op.response);
                     *known = Some(Searched { found, with_response: op.response.is_some() });
                 }
                 if !known.is_some_and(|known| known.found) {

@@ -1,12 +1,11 @@
 //! The Wire screen's rows: the lanes of all servers, merged by time.
 
 use std::collections::HashMap;
-use std::fs::File;
 
 use super::operations::sort_in_new;
 use super::scroller::Scroller;
 use crate::journal::lane::Record;
-use crate::journal::{OpNumber, Span, Tail};
+use crate::journal::{Lane, OpNumber, Span, Tail};
 use crate::state::filter::Filter;
 use crate::state::{Operation, Server, Survey};
 use crate::sys::clock::Time;
@@ -38,8 +37,7 @@ impl WireRow {
 
     /// At most the first `limit` bytes of the line.
     pub fn read(self, survey: &Survey, limit: u32) -> anyhow::Result<Vec<u8>> {
-        Span(self.offset, self.length.min(limit))
-            .read(&File::open(self.get(survey).0.folder.lane())?)
+        Lane::of(&self.get(survey).0.folder).line(Span(self.offset, self.length.min(limit)))
     }
 }
 
@@ -74,7 +72,7 @@ impl Wire {
         for (place, server) in survey.shown() {
             let (lane, latest) = self.lanes.entry(place).or_insert_with(|| {
                 let reach = if self.filter.is_empty() { UNFILTERED_REACH } else { u64::MAX };
-                let lane = Tail::near_end(server.folder.lane(), reach);
+                let lane = Tail::lane_near_end(&server.folder, reach);
                 self.is_partial |= lane.offset() > 0;
                 (lane, Time(0))
             });

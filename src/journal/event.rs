@@ -53,6 +53,15 @@ pub enum Event {
         lines: u64,
     },
 
+    /// What was recorded before this time has been pruned, but for these operations.
+    Pruned {
+        /// The newest operation of that time.
+        last_op: OpNumber,
+        last_client: ClientId,
+        last_link: LinkId,
+        kept: Vec<OpNumber>,
+    },
+
     /// The clock jumped ahead, as it does when the machine has slept.
     Slept {
         ms: u64,
@@ -393,6 +402,22 @@ impl Event {
             _ => (None, &[]),
         };
         own.into_iter().chain(others).copied()
+    }
+
+    /// The line of its own server's lane that this event points to.
+    pub fn span_mut(&mut self) -> Option<&mut Span> {
+        match self {
+            Event::Began { request: span, .. }
+            | Event::Output { text: span, .. }
+            | Event::Stored { response: span, .. }
+            | Event::Introduced { response: span, .. }
+            | Event::Delivered { response: span, .. }
+            | Event::Lost { response: span, .. }
+            | Event::Replayed { response: span, .. }
+            | Event::Warned { response: span, .. }
+            | Event::Finished { response: span, .. } => Some(span),
+            _ => None,
+        }
     }
 }
 

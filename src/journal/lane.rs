@@ -1,7 +1,6 @@
 //! The lane's records: each line that a client or a server wrote, or that lanewatch made up.
 
 use std::borrow::Cow;
-use std::fs::File;
 
 use anyhow::{Context, Result};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -11,7 +10,6 @@ use serde_json::value::RawValue;
 use super::redact::Redaction;
 use super::{LinkId, OpNumber, Secret};
 use crate::sys::clock::Time;
-use crate::sys::files;
 
 /// Where a line stands in its file: its offset, and its length without the line feed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,13 +27,6 @@ impl Span {
     /// Where the next line begins.
     pub fn end(self) -> u64 {
         self.0.saturating_add(u64::from(self.1) + 1)
-    }
-
-    pub fn read(self, file: &File) -> Result<Vec<u8>> {
-        anyhow::ensure!(self.end() <= file.metadata()?.len(), "the lane ends before this message");
-        let mut line = vec![0; self.length()];
-        files::read_exact_at(file, &mut line, self.offset())?;
-        Ok(line)
     }
 }
 

@@ -7,6 +7,7 @@ mod event;
 mod ids;
 pub mod lane;
 mod log;
+mod reader;
 mod recording;
 mod redact;
 mod secrets;
@@ -18,6 +19,7 @@ pub use event::{Entry, Event};
 pub use ids::{ClientId, LinkId, OpId, OpNumber};
 pub use lane::{Party, Span};
 pub use log::Medium;
+pub use reader::Lane;
 pub use recording::Recording;
 pub use secrets::{
     Secret, is_secret_name, secrets_in_command, secrets_in_header, secrets_in_json,

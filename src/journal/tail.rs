@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use super::Span;
 use super::log::Header;
 use crate::sys::files;
+use crate::sys::home::ServerFolder;
 
 const CHUNK: u64 = 256 << 10;
 
@@ -28,13 +29,23 @@ pub struct Tail {
 }
 
 impl Tail {
-    /// `offset` is the start of a line.
-    pub fn new(path: PathBuf, offset: u64) -> Tail {
+    /// From the line that begins at `offset`.
+    pub fn journal(folder: &ServerFolder, offset: u64) -> Tail {
+        Tail::new(folder.journal(), offset)
+    }
+
+    /// From the line that begins at `offset`.
+    pub fn lane(folder: &ServerFolder, offset: u64) -> Tail {
+        Tail::new(folder.lane(), offset)
+    }
+
+    fn new(path: PathBuf, offset: u64) -> Tail {
         Tail { path, offset, partial: Vec::new(), mid_line: false }
     }
 
     /// Begins with the first line that lies wholly within the file's last `bytes`.
-    pub fn near_end(path: PathBuf, bytes: u64) -> Tail {
+    pub fn lane_near_end(folder: &ServerFolder, bytes: u64) -> Tail {
+        let path = folder.lane();
         let offset = fs::metadata(&path).map_or(0, |file| file.len().saturating_sub(bytes));
         Tail { mid_line: offset > 0, ..Tail::new(path, offset) }
     }

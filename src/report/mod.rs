@@ -2,11 +2,14 @@
 
 pub mod action;
 pub mod binding;
+pub mod check;
+pub mod export;
 pub mod latency;
 pub mod link;
 pub mod mask;
 pub mod output;
 pub mod show;
+pub mod stats;
 pub mod status;
 pub mod story;
 pub mod summary;

@@ -61,7 +61,7 @@ impl LaneTail {
         if state.keeper.is_none() {
             return Ok(tail);
         }
-        Tail::new(folder.lane(), state.lane_seen).read_to_end(|line| {
+        Tail::lane(folder, state.lane_seen).read_to_end(|line| {
             let Ok(record @ Record { op: Some(op), .. }) = Record::parse(line.bytes) else {
                 return;
             };
@@ -88,7 +88,7 @@ fn fold(
     wanted: Option<OpNumber>,
 ) -> io::Result<State> {
     let mut forget_at = state.operations().len() + FORGET_EVERY;
-    Tail::new(folder.journal(), offset).read_to_end(|line| {
+    Tail::journal(folder, offset).read_to_end(|line| {
         let Ok(entry) = serde_json::from_slice::<Entry>(line.bytes) else { return };
         state.apply(&entry);
         if state.operations().len() >= forget_at {

@@ -1,10 +1,8 @@
 //! Looking for a thread in the whole home. Hosts vary their arguments and their directory, so the
 //! keeper that saw a thread last is often not the one that meets it next.
 
-use std::fs::File;
-
 use super::checkpoint;
-use crate::journal::ThreadSettings;
+use crate::journal::{Lane, ThreadSettings};
 use crate::sys::home::ServerFolder;
 
 #[derive(Debug)]
@@ -27,7 +25,7 @@ pub fn find_thread(
     let settings = theirs.chain(known).max_by_key(|settings| settings.seen)?;
     let opening = settings.opening.as_ref().and_then(|opening| {
         let folder = folders.iter().find(|folder| folder.tag.to_string() == opening.server)?;
-        opening.request.read(&File::open(folder.lane()).ok()?).ok()
+        Lane::of(folder).line(opening.request).ok()
     });
     Some(FoundThread { settings, opening })
 }

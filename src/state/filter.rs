@@ -1,6 +1,5 @@
 //! The filter language of the inspector and of `lanewatch ops`.
 
-use std::fs::File;
 use std::time::Duration;
 
 use aho_corasick::AhoCorasick;
@@ -9,7 +8,7 @@ use globset::{GlobBuilder, GlobMatcher};
 
 use super::{OpState, Operation, Server};
 use crate::journal::lane::Record;
-use crate::journal::{OpId, Span};
+use crate::journal::{Lane, OpId, Span};
 use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::json;
@@ -94,9 +93,9 @@ impl Words {
         self.0.iter().all(|(polarity, word)| polarity.accepts(payloads().any(|p| word.is_match(p))))
     }
 
-    pub fn are_at(&self, lane: &File, request: Span, response: Option<Span>) -> bool {
-        let read =
-            |span: Option<Span>| span.and_then(|span| span.read(lane).ok()).unwrap_or_default();
+    pub fn are_at(&self, lane: &mut Lane, request: Span, response: Option<Span>) -> bool {
+        let mut read =
+            |span: Option<Span>| span.and_then(|span| lane.line(span).ok()).unwrap_or_default();
         self.are_in(&[&read(Some(request)), &read(response)])
     }
 }

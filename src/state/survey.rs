@@ -1,15 +1,15 @@
 //! Every server in a home, folded from its journal and kept up to date. For readers only.
 
-use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 
+use super::filter::Filter;
 use super::{Link, Operation, Process, State};
 use crate::config::Mode;
-use crate::journal::lane::Record;
-use crate::journal::{Action, Entry, LinkState, OpId, OpNumber, Span, Tail};
+use crate::journal::{Action, Entry, Lane, LinkState, OpId, OpNumber, Span, Tail};
+use crate::sys::clock::Time;
 use crate::sys::home::{Home, ServerFolder};
 use crate::text;
 
@@ -92,6 +92,27 @@ impl Survey {
         })
     }
 
+    /// The operations that the filter admits, oldest first, each with its server's position.
+    pub fn operations(&self, filter: &Filter, now: Time) -> Vec<(usize, &Operation)> {
+        let mut rows = Vec::new();
+        for (position, server) in self.shown() {
+            let mut lane = Lane::of(&server.folder);
+            let is_admitted = |op: &&Operation| {
+                filter.admits(server, op, now)
+                    && (filter.words.is_empty()
+                        || filter.words.are_at(&mut lane, op.request, op.response))
+            };
+            // Kept in each server's own order, even if the clock was set back in between.
+            let mut latest = Time(0);
+            rows.extend(server.state.operations().iter().filter(is_admitted).map(|op| {
+                latest = latest.max(op.began);
+                (latest, position, op)
+            }));
+        }
+        rows.sort_by_key(|(began, ..)| *began);
+        rows.into_iter().map(|(_, position, op)| (position, op)).collect()
+    }
+
     /// The shortest way to type this server: its name, or `name@project` where several share it.
     /// Within one project, the letters of its ids stand for the project.
     pub fn label(&self, server: &Server) -> String {
@@ -146,7 +167,7 @@ impl Survey {
 impl Server {
     pub fn new(folder: ServerFolder) -> Server {
         Server {
-            journal: Tail::new(folder.journal(), 0),
+            journal: Tail::journal(&folder, 0),
             folder,
             state: State::default(),
             unreadable: Vec::new(),
@@ -308,7 +329,6 @@ impl Server {
     }
 
     pub fn recorded(&self, op: OpNumber, span: Span) -> Result<String> {
-        let line = span.read(&File::open(self.folder.lane())?)?;
-        Ok(Record::parse_for(op, &line)?.content().to_owned())
+        Lane::of(&self.folder).message(op, span)
     }
 }

@@ -4,15 +4,21 @@
 //! never for time to pass.
 
 mod actions;
+mod attention;
 mod bad_messages;
 mod carriers;
+mod check;
 mod clients;
+mod doctor;
 mod door;
+mod export;
 mod formats;
 mod home;
 mod inspector;
 mod keys;
 mod killed_keepers;
+mod manual;
+mod open;
 mod orphans;
 mod outages;
 mod processes;
@@ -21,11 +27,15 @@ mod reading;
 mod receipts;
 mod recording;
 mod remote;
+mod retention;
 mod secrets;
 mod serve;
 mod servers;
+mod stats;
 mod support;
 mod takeover;
 mod teardown;
 mod threads;
 mod transparency;
+mod upgrade;
+mod wrap;

@@ -163,7 +163,7 @@ fn tools(page: &mut Page, server: &Server) {
 
 fn stderr(page: &mut Page, server: &Server) {
     let mut lines = Vec::new();
-    let _ = Tail::near_end(server.folder.lane(), STDERR_REACH).read_to_end(|line| {
+    let _ = Tail::lane_near_end(&server.folder, STDERR_REACH).read_to_end(|line| {
         if Record::parse_head(line.bytes).is_some_and(|head| head.from == Party::Stderr) {
             lines.extend(Record::parse(line.bytes).map(|record| record.content().to_owned()));
         }

@@ -52,6 +52,8 @@ pub struct State {
     pub timeline: VecDeque<TimelineEntry>,
     /// Lines that the keeper could not write.
     pub dropped_lines: u64,
+    /// Settled operations that began before this time may have been pruned.
+    pub pruned_until: Option<Time>,
     pub last_event: Time,
     pub last_op: OpNumber,
     pub last_client: ClientId,

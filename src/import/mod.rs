@@ -1,0 +1,1 @@
+//! Saved recordings, ours and other tools', as a home that can be read.

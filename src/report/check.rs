@@ -1,0 +1,1 @@
+//! Whether the recording proves that a tool was, or was never, called.

@@ -1,0 +1,1 @@
+//! The recording in forms that other people and programs read.

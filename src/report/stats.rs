@@ -1,0 +1,1 @@
+//! Totals for each server and tool.
