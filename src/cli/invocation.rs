@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Result, anyhow};
 
-use super::Usage;
 use super::args::Cli;
+use super::{Usage, progress};
 use crate::inspector;
-use crate::state::Survey;
+use crate::state::{Server, Survey};
 use crate::sys::home::Home;
 
 pub struct Invocation {
@@ -34,7 +34,16 @@ impl Invocation {
     }
 
     pub fn survey(&self) -> Result<Survey> {
-        Survey::load(self.home()?, self.here.clone())
+        let mut survey = Survey::new(self.home()?, self.here.clone());
+        survey.discover()?;
+        let bar = progress::bar(survey.servers.iter().map(Server::recorded_bytes).sum(), "Reading");
+        for server in &mut survey.servers {
+            let before = bar.position();
+            while server.advance() {
+                bar.set_position(before + server.folded_bytes());
+            }
+        }
+        Ok(survey)
     }
 
     pub fn inspector_options(&self) -> inspector::Options {

@@ -7,6 +7,7 @@ mod bindings;
 mod evidence;
 mod invocation;
 mod manual;
+mod progress;
 mod proxy;
 mod read;
 mod setup;

@@ -195,6 +195,15 @@ impl Server {
         self.state.operation(id.number).expect("a reader's state forgets nothing")
     }
 
+    /// How much journal there is.
+    pub fn recorded_bytes(&self) -> u64 {
+        self.folder.journal().metadata().map_or(0, |file| file.len())
+    }
+
+    pub fn folded_bytes(&self) -> u64 {
+        self.journal.offset()
+    }
+
     pub fn catch_up(&mut self) {
         while self.advance() {}
     }

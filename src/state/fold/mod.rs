@@ -31,6 +31,8 @@ pub struct State {
     pub definition: Definition,
     /// The pid of a keeper that has started and has not said that it stopped.
     pub keeper: Option<u32>,
+    /// The release of the last keeper that started.
+    pub keeper_version: String,
     pub server: Option<Peer>,
     pub capabilities: Vec<String>,
     pub tools: Option<Vec<Tool>>,

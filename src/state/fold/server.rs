@@ -15,8 +15,8 @@ const MOST_CREDENTIALS: usize = 4_096;
 impl State {
     pub(super) fn apply_to_server(&mut self, at: Time, event: &Event) {
         match event {
-            Event::KeeperStarted { pid, last_op, .. } => {
-                self.keeper = Some(*pid);
+            Event::KeeperStarted { pid, version, last_op } => {
+                (self.keeper, self.keeper_version) = (Some(*pid), version.clone());
                 self.last_op = self.last_op.max(*last_op);
             }
             Event::KeeperStopped {} => self.keeper = None,
