@@ -76,13 +76,15 @@ pub struct Note {
     until: Option<Time>,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Options {
     pub read_only: bool,
     /// Stands on the message line while that has nothing else to say.
     pub hint: Option<&'static str>,
     /// Shows only this process's console.
     pub console: Option<OpId>,
+    /// For an empty home: each agent, and those of its servers that `wrap` would take.
+    pub wrappable: Vec<(&'static str, Vec<String>)>,
 }
 
 pub struct App {

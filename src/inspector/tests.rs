@@ -149,6 +149,11 @@ fn an_empty_home_teaches() {
     let mut app = App::new(Survey::new(home, None), Size::new(80, 24), Default::default());
     app.refresh(app.now, &|| true);
     insta::assert_snapshot!("welcome", render(&app));
+
+    let many = (1..20).map(|number| format!("server-{number}")).collect();
+    app.options.wrappable =
+        vec![("Codex", vec!["files".into(), "d\x1bb".into()]), ("VS Code", many)];
+    insta::assert_snapshot!("welcome_with_servers", render(&app));
 }
 
 #[test]

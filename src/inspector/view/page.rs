@@ -11,6 +11,7 @@ use crate::inspector::app::{App, Subject};
 use crate::inspector::details::Details;
 use crate::report::binding;
 use crate::report::status::{HOW_TO_WRAP, NO_SERVERS};
+use crate::text;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App, details: &Details, has_cursor: bool) {
     let mut block = theme::panel(title(app, details.subject), Style::new().dim());
@@ -77,7 +78,6 @@ pub fn welcome(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let block = theme::panel("Servers".bold(), Style::new().dim());
     let inside = block.inner(area);
     frame.render_widget(block, area);
-    let [before, after] = HOW_TO_WRAP;
     let home = cells::foreign(&app.survey.home.root().to_string_lossy());
     let lines: Vec<Line<'_>> = match (&app.fault, app.survey.only_in()) {
         (Some(fault), _) => vec!["".into(), cells::foreign(fault).red().into()],
@@ -88,25 +88,48 @@ pub fn welcome(frame: &mut Frame<'_>, area: Rect, app: &App) {
             "".into(),
             "Start lanewatch without --here to see every project.".into(),
         ],
-        (None, None) => vec![
-            "".into(),
-            NO_SERVERS.bold().into(),
-            "".into(),
+        (None, None) => [
+            vec!["".into(), NO_SERVERS.bold().into(), "".into()],
+            first_step(&app.options.wrappable, inside.width),
+            vec![
+                "".into(),
+                "Restart the agent, and its calls appear here as they happen.".into(),
+                "".into(),
+                around_command("To look around first, run ", "lanewatch demo", "."),
+                "".into(),
+                format!("Watching {home}").dim().into(),
+            ],
+        ]
+        .concat(),
+    };
+    cells::teach(frame, inside, lines);
+}
+
+fn first_step(wrappable: &[(&'static str, Vec<String>)], width: u16) -> Vec<Line<'static>> {
+    let Some(column) = wrappable.iter().map(|(agent, _)| agent.len() + 2).max() else {
+        let [before, after] = HOW_TO_WRAP;
+        return vec![
             "In your agent's MCP config, put `lanewatch run --` in front of a command:".into(),
             "".into(),
             format!("- {before}").red().into(),
             format!("+ {after}").green().into(),
-            "".into(),
-            "Restart the agent, and its calls appear here as they happen.".into(),
-            "".into(),
-            Line::from_iter([
-                "To look around first, run ".into(),
-                "lanewatch demo".fg(theme::ACCENT),
-                ".".into(),
-            ]),
-            "".into(),
-            format!("Watching {home}").dim().into(),
-        ],
+        ];
     };
-    cells::teach(frame, inside, lines);
+    // A row for each agent, so that all nine fit on a small screen.
+    let room = usize::from(width).saturating_sub(column + 7);
+    let rows = wrappable.iter().map(|(agent, servers)| {
+        let names = cells::foreign(&text::clip(&servers.join(", "), room));
+        Line::from_iter([format!("  {agent:column$}").bold(), names])
+    });
+    let advice =
+        around_command("Run ", "lanewatch wrap", " to put it in front of these. It asks first.");
+    [advice, "".into()].into_iter().chain(rows).collect()
+}
+
+fn around_command(
+    before: &'static str,
+    command: &'static str,
+    after: &'static str,
+) -> Line<'static> {
+    Line::from_iter([before.into(), command.fg(theme::ACCENT), after.into()])
 }
