@@ -1,13 +1,134 @@
 //! The commands that answer questions about the recording: `check` and `stats`.
 
-use anyhow::Result;
+use std::io::{self, BufWriter, Write};
+
+use anyhow::{Result, anyhow};
 use clap::Subcommand;
 
-use super::Invocation;
+use super::args::unshield;
+use super::read::warn_of_damage;
+use super::{Invocation, Usage};
+use crate::report::check::{Rules, ToolPattern, Verdict};
+use crate::report::stats::Stats;
+use crate::state::Survey;
+use crate::state::filter::Filter;
+use crate::sys::clock::Time;
+use crate::text;
 
 #[derive(Debug, Subcommand)]
-pub enum Command {}
+pub enum Command {
+    /// Fail unless the recording is whole, and the right tools were called
+    #[command(after_help = "\
+It exits with 1 on any finding. An empty, torn, truncated or pruned recording is one, and so is a
+keeper that died, unless server:, since: or --here leaves that damage out.
 
-pub fn run(command: Command, _: &Invocation) -> Result<u8> {
-    match command {}
+TOOL is a whole name or a glob; a,b gives two. The filter is that of `lanewatch ops`.
+
+Examples:
+  lanewatch check --require-tool run_tests --forbid-tool 'delete_*'
+  lanewatch check --here since:10m server:db --forbid-tool drop_table
+  lanewatch check -tool:read_*,list_* --forbid-tool '*'")]
+    Check {
+        /// Fail unless the agent called this tool, and the server answered
+        #[arg(long, value_name = "TOOL", value_delimiter = ',', value_parser = tool)]
+        require_tool: Vec<ToolPattern>,
+        /// Fail if this tool was asked for, even where it did not run
+        #[arg(long, value_name = "TOOL", value_delimiter = ',', value_parser = tool)]
+        forbid_tool: Vec<ToolPattern>,
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Filter terms, as for `lanewatch ops`
+        #[arg(value_parser = unshield)]
+        filter: Vec<String>,
+    },
+
+    /// Print each server's and tool's calls, errors, latency, losses and time down
+    #[command(after_help = "\
+Columns:
+  errors      the server's errors, and reads that it never answered
+  p50 ...     from the request to the server's answer
+  lost        answers that missed the agent, recovered since or not
+  prevented   retries that got a receipt or a warning, and did not run
+
+Examples:
+  lanewatch stats since:1d
+  lanewatch stats --json | jq '.servers[] | {name, p95_us, down_us}'")]
+    Stats {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+        /// Filter terms, as for `lanewatch ops`
+        #[arg(value_parser = unshield)]
+        filter: Vec<String>,
+    },
+}
+
+pub fn run(command: Command, invocation: &Invocation) -> Result<u8> {
+    match command {
+        Command::Check { require_tool: required, forbid_tool: forbidden, json, filter } => {
+            check(invocation, &filter, &Rules { required, forbidden }, json)
+        }
+        Command::Stats { json, filter } => stats(invocation, &filter, json).map(|()| 0),
+    }
+}
+
+fn check(invocation: &Invocation, terms: &[String], rules: &Rules, as_json: bool) -> Result<u8> {
+    let filter = Filter::parse(&terms.join(" ")).map_err(Usage)?;
+    // Before the reading, so that a long history does not move what `since:` means.
+    let now = Time::now();
+    let mut survey = invocation.survey()?;
+    if !rules.forbidden.is_empty() || !rules.required.is_empty() {
+        refuse_tool_as_text(&survey, terms)?;
+    }
+    let verdict = Verdict::of(&mut survey, &filter, rules, now)?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = match as_json {
+        true => writeln!(out, "{}", verdict.json()),
+        false => verdict.write(&mut out),
+    };
+    match written.and_then(|()| out.flush()) {
+        // Other commands succeed on a closed pipe, which here would turn a finding into a pass.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(u8::from(!verdict.passed)),
+    }
+}
+
+/// `--forbid-tool a b` would forbid `a`, look only at calls that mention `b`, and pass.
+fn refuse_tool_as_text(survey: &Survey, terms: &[String]) -> Result<(), Usage> {
+    let mut tools = survey.shown().flat_map(|(_, server)| server.state.tools.iter().flatten());
+    match tools.find(|tool| terms.iter().any(|term| term.eq_ignore_ascii_case(&tool.name))) {
+        Some(tool) => Err(Usage(anyhow!(
+            "{0} is a tool, but stands as text to search for. Give it a flag of its own, like \
+             --forbid-tool {0}, or filter with tool:{0}",
+            tool.name
+        ))),
+        None => Ok(()),
+    }
+}
+
+fn tool(typed: &str) -> Result<ToolPattern, String> {
+    let Ok(typed) = unshield(typed);
+    typed.parse()
+}
+
+fn stats(invocation: &Invocation, terms: &[String], as_json: bool) -> Result<()> {
+    let filter = Filter::parse(&terms.join(" ")).map_err(Usage)?;
+    let (survey, now) = (invocation.survey()?, Time::now());
+    for (_, server) in survey.shown().filter(|(_, server)| filter.may_admit(server, None)) {
+        warn_of_damage(server);
+        if let Some(until) = server.state.pruned_until.filter(|at| *at >= filter.horizon(now)) {
+            let (name, until) = (text::printable(server.name()), until.local("%b %d %H:%M:%S"));
+            eprintln!("lanewatch: {name}: its history before {until} has been pruned");
+        }
+    }
+    let stats = Stats::of(&survey, &filter, now);
+    let mut out = BufWriter::new(io::stdout().lock());
+    match () {
+        () if as_json => writeln!(out, "{}", stats.json())?,
+        () if stats.is_empty() && filter.is_empty() => eprintln!("lanewatch: no operations yet"),
+        () if stats.is_empty() => eprintln!("lanewatch: no operation matches"),
+        () => stats.write(&mut out)?,
+    }
+    Ok(out.flush()?)
 }

@@ -10,16 +10,15 @@ pub struct Latency {
     pub errors: usize,
     pub p50: Duration,
     pub p95: Duration,
+    pub p99: Duration,
+    pub max: Duration,
 }
 
 impl Latency {
     /// Over the calls that the server itself answered, by nearest rank.
     pub fn of<'a>(operations: impl Iterator<Item = &'a Operation>) -> Option<Latency> {
-        let answered = operations.filter(|op| {
-            op.response.is_some()
-                && op.history().original.is_none()
-                && op.kind() != MethodKind::Housekeeping
-        });
+        let answered = operations
+            .filter(|op| op.response.is_some() && op.history().original.is_none() && is_call(op));
         let mut timed: Vec<_> = answered
             .map(|op| (op.ended.since(op.began), op.outcome == Some(Outcome::Error)))
             .collect();
@@ -28,6 +27,12 @@ impl Latency {
             Some(timed.get((timed.len() * percent).div_ceil(100).checked_sub(1)?)?.0)
         };
         let errors = timed.iter().filter(|(_, failed)| *failed).count();
-        Some(Latency { calls: timed.len(), errors, p50: rank(50)?, p95: rank(95)? })
+        let (p50, p95, p99, max) = (rank(50)?, rank(95)?, rank(99)?, rank(100)?);
+        Some(Latency { calls: timed.len(), errors, p50, p95, p99, max })
     }
+}
+
+/// Whether it asks for work, rather than running the session.
+pub fn is_call(op: &Operation) -> bool {
+    op.subject.tool.is_some() || op.kind() != MethodKind::Housekeeping
 }

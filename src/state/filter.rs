@@ -22,6 +22,8 @@ const LONGEST_FILTER: usize = 4096;
 pub struct Filter {
     fields: Vec<(Polarity, Vec<Test>)>,
     pub words: Words,
+    /// Each server that is asked for, as typed.
+    pub servers: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,6 +52,19 @@ enum Test {
     Error,
     Since(Duration),
     Slower(Duration),
+}
+
+impl Test {
+    fn names(&self, server: &Server) -> bool {
+        match self {
+            Test::Server(pattern) => pattern.matches(server.name()),
+            Test::ServerAt(pattern) => {
+                let places = [server.state.definition.project(), &server.folder.tag.to_string()];
+                places.iter().any(|place| pattern.matches(&format!("{}@{place}", server.name())))
+            }
+            _ => false,
+        }
+    }
 }
 
 /// Any part of a name or, with `*` or `?` in it, the whole. Case does not matter.
@@ -113,6 +128,9 @@ impl Filter {
             match term.split_once(':').filter(|(field, value)| looks_like_field(field, value)) {
                 Some((field, values)) => {
                     let values = unquote(values);
+                    if polarity == Polarity::Must && field.eq_ignore_ascii_case("server") {
+                        filter.servers.extend(values.split(',').map(str::to_owned));
+                    }
                     let tests = values.split(',').map(|value| test(&field.to_lowercase(), value));
                     filter.fields.push((polarity, tests.collect::<Result<_>>()?));
                 }
@@ -137,6 +155,29 @@ impl Filter {
         tests.any(|test| matches!(test, Test::Since(_) | Test::Slower(_)))
     }
 
+    /// The earliest time at which an admitted operation can have begun.
+    pub fn horizon(&self, now: Time) -> Time {
+        let start = |test: &Test| match test {
+            Test::Since(age) => Time(now.since(Time(0) + *age).as_micros() as u64),
+            _ => Time(0),
+        };
+        let demands = self.fields.iter().filter(|(polarity, _)| *polarity == Polarity::Must);
+        demands.filter_map(|(_, tests)| tests.iter().map(start).min()).max().unwrap_or_default()
+    }
+
+    /// Whether a call could be admitted, of which only the server and perhaps the tool are known.
+    pub fn may_admit(&self, server: &Server, tool: Option<&str>) -> bool {
+        let passes = |test: &Test| match test {
+            Test::Server(_) | Test::ServerAt(_) => Some(test.names(server)),
+            Test::Tool(pattern) => tool.map(|tool| pattern.matches(tool)),
+            _ => None,
+        };
+        self.fields.iter().all(|(polarity, tests)| {
+            let found = tests.iter().try_fold(false, |found, test| Some(found | passes(test)?));
+            found.is_none_or(|found| polarity.accepts(found))
+        })
+    }
+
     /// Checks everything but [`Filter::words`].
     pub fn admits(&self, server: &Server, op: &Operation, now: Time) -> bool {
         self.admits_line(server, Some(op), op.began, now)
@@ -151,11 +192,7 @@ impl Filter {
         now: Time,
     ) -> bool {
         let passes = |test: &Test| match (test, op) {
-            (Test::Server(pattern), _) => pattern.matches(server.name()),
-            (Test::ServerAt(pattern), _) => {
-                let places = [server.state.definition.project(), &server.folder.tag.to_string()];
-                places.iter().any(|place| pattern.matches(&format!("{}@{place}", server.name())))
-            }
+            (Test::Server(_) | Test::ServerAt(_), _) => test.names(server),
             (Test::Since(age), _) => now.since(at) <= *age,
             (_, None) => false,
             (Test::Client(pattern), Some(op)) => {
@@ -239,6 +276,14 @@ mod tests {
         assert!(error("state:indoubt").contains("state:in-doubt"));
         assert!(error("since:5").contains("a number and a unit"));
         assert!(error("tool: write").contains("right after the colon"));
+    }
+
+    #[test]
+    fn only_a_since_that_must_hold_moves_the_horizon() {
+        let horizon = |typed| Filter::parse(typed).unwrap().horizon(Time(60_000_000)).0 / 1_000_000;
+        let typed = ["tool:a", "since:10s", "since:10s,20s", "since:10s since:20s", "-since:10s"];
+        assert_eq!(typed.map(horizon), [0, 50, 40, 50, 0]);
+        assert_eq!(horizon("since:100y"), 0);
     }
 
     #[test]

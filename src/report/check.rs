@@ -1,1 +1,0 @@
-//! Whether the recording proves that a tool was, or was never, called.

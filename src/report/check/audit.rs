@@ -1,0 +1,118 @@
+//! Holding one server's journal and lane against each other.
+
+use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::{fs, io, thread};
+
+use super::flaw::{Flaws, Kind, Tears};
+use super::lane::{Scan, Stray};
+use crate::journal::{Entry, Event, Tail};
+use crate::state::Server;
+use crate::sys::clock::Time;
+use crate::sys::home::ServerFolder;
+
+/// How long a live keeper gets to finish what it is writing. Only a full disk takes longer.
+const PATIENCE: Duration = Duration::from_secs(3);
+const PAUSE: Duration = Duration::from_millis(10);
+
+pub struct Audit {
+    pub flaws: Flaws,
+    pub strays: Vec<Stray>,
+}
+
+impl Audit {
+    /// Leaves out what happened before the horizon.
+    pub fn of(server: &mut Server, horizon: Time) -> Audit {
+        let mut audit = Audit { flaws: Flaws::since(horizon), strays: Vec::new() };
+        // The files' own times count, since whatever cut them short took the last events along.
+        let end =
+            last_change(&server.folder).unwrap_or_else(Time::now).max(server.state.last_event);
+        if end < horizon && !server.folder.has_keeper() {
+            return audit;
+        }
+        let fault = audit.read(server, horizon, end).err().map(|error| error.to_string());
+        if let Some(reason) = server.fault.clone().or(fault) {
+            audit.flaws.add(Kind::Unreadable(reason), 1, end.max(horizon));
+        }
+        audit
+    }
+
+    fn read(&mut self, server: &mut Server, horizon: Time, end: Time) -> io::Result<()> {
+        wait_for_keeper(server, |server| !server.state.definition.name.is_empty());
+        if server.fault.is_some() {
+            return Ok(());
+        }
+        if server.state.definition.name.is_empty() {
+            self.flaws.add(Kind::Undefined, 1, end.max(horizon));
+            return Ok(());
+        }
+        server.state.pruned_until.into_iter().for_each(|until| self.flaws.add_pruning(until));
+
+        // The lane is written first. So it has all that the journal pointed to before the scan,
+        // and the journal must soon have all that the scan saw.
+        let mut scan = Scan::of(server, horizon, &mut self.flaws)?;
+        wait_for_keeper(server, |server| scan.settle(server));
+        let end = end.max(server.state.last_event);
+        let revivals = self.read_journal(server, end)?;
+        self.strays = scan.report(&revivals, end, &mut self.flaws);
+
+        if server.keeper_died {
+            self.flaws.add(Kind::KeeperDied, 1, end);
+        }
+        if !server.is_running() {
+            server.state.open().for_each(|_| self.flaws.add(Kind::Unsettled, 1, end));
+        }
+        Ok(())
+    }
+
+    /// Finds what the fold keeps no time of. Returns when keepers took over from dead ones.
+    fn read_journal(&mut self, server: &Server, end: Time) -> io::Result<Vec<Time>> {
+        let (mut revivals, mut tears) = (Vec::new(), Tears::default());
+        let (mut is_running, mut last_seen) = (false, Time(0));
+        let mut journal = Tail::journal(&server.folder, 0);
+        journal.read_to_end(|line| {
+            let Ok(Entry { at, event }) = serde_json::from_slice(line.bytes) else {
+                return tears.torn(line.bytes);
+            };
+            match event {
+                Event::KeeperStarted { .. } if is_running => {
+                    // Nothing is sent before it is written, so nothing ran after its last line.
+                    self.flaws.add(Kind::KeeperDied, 1, last_seen);
+                    revivals.push(at);
+                }
+                Event::KeeperStarted { .. } => is_running = true,
+                Event::KeeperStopped {} => is_running = false,
+                Event::Gap { lines } => self.flaws.add(Kind::Gap, lines as usize, at),
+                // The line with its start may have been pruned.
+                _ => is_running |= server.state.pruned_until.is_some_and(|until| at > until),
+            }
+            tears.whole(at);
+            last_seen = at;
+        })?;
+        // The fold knows whether a keeper is still writing it.
+        let last = journal.unfinished().filter(|line| server.unreadable.last() == Some(&line.span));
+        last.into_iter().for_each(|line| tears.torn(line.bytes));
+        tears.report(Kind::TornJournal, &revivals, end, &mut self.flaws);
+        Ok(revivals)
+    }
+}
+
+fn wait_for_keeper(server: &mut Server, mut is_settled: impl FnMut(&Server) -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        // Asked first: all that a keeper wrote before it went is in what is read next.
+        let may_write = server.folder.has_keeper() && Instant::now() < deadline;
+        server.catch_up();
+        if is_settled(server) || !may_write {
+            return;
+        }
+        thread::sleep(PAUSE);
+    }
+}
+
+/// When a file in the folder was last written, made or deleted.
+fn last_change(folder: &ServerFolder) -> Option<Time> {
+    let files = fs::read_dir(&folder.path).ok()?.flatten().map(|entry| entry.metadata());
+    let all = files.chain([fs::metadata(&folder.path)]).flatten();
+    let latest = all.filter_map(|file| file.modified().ok()).max()?;
+    Some(Time(0) + latest.duration_since(UNIX_EPOCH).ok()?)
+}

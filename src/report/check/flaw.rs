@@ -1,0 +1,153 @@
+//! The ways in which a recording can be short, and what to say about each.
+
+use super::Finding;
+use crate::state::{Server, Survey};
+use crate::sys::clock::Time;
+use crate::text;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// With the reason.
+    Unreadable(String),
+    Undefined,
+    Pruned,
+    Gap,
+    KeeperDied,
+    Unsettled,
+    TornJournal,
+    TornLane,
+    ShortJournal,
+    ShortLane,
+}
+
+#[derive(Debug)]
+pub struct Flaw {
+    kind: Kind,
+    count: usize,
+    /// The latest time at which it can have swallowed a call.
+    until: Time,
+}
+
+/// One server's flaws that reach past a horizon, with those of a kind counted together.
+#[derive(Debug)]
+pub struct Flaws {
+    horizon: Time,
+    found: Vec<Flaw>,
+}
+
+impl Flaws {
+    pub fn since(horizon: Time) -> Flaws {
+        Flaws { horizon, found: Vec::new() }
+    }
+
+    pub fn add(&mut self, kind: Kind, count: usize, until: Time) {
+        match self.found.iter_mut().find(|flaw| flaw.kind == kind) {
+            _ if until < self.horizon => {}
+            Some(flaw) => (flaw.count, flaw.until) = (flaw.count + count, flaw.until.max(until)),
+            None => self.found.push(Flaw { kind, count, until }),
+        }
+    }
+
+    /// The two files are not pruned to the same line, so before this they may well disagree.
+    pub fn add_pruning(&mut self, until: Time) {
+        self.add(Kind::Pruned, 1, until);
+        self.horizon = self.horizon.max(until);
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Flaw> {
+        self.found.iter()
+    }
+}
+
+impl Flaw {
+    pub(super) fn finding(&self, survey: &Survey, server: &Server, now: Time) -> Finding {
+        let counted = |noun| text::count(self.count, noun);
+        let (when, folder) = (self.until.local("%b %d %H:%M:%S"), server.folder.path.display());
+        let (kind, cause) = match &self.kind {
+            Kind::Unreadable(reason) => ("unreadable", reason.clone()),
+            Kind::Undefined => (
+                "undefined",
+                "its journal is missing, or does not say which server it records".into(),
+            ),
+            Kind::Pruned => ("pruned", format!("its history before {when} has been pruned")),
+            Kind::Gap => (
+                "gap",
+                format!(
+                    "{} could not be written before {when}, as on a full disk",
+                    counted("line")
+                ),
+            ),
+            Kind::KeeperDied => {
+                ("keeper-died", format!("{} died, last seen at {when}", counted("keeper")))
+            }
+            Kind::Unsettled => {
+                ("unsettled", format!("no keeper runs, and {} never ended", counted("request")))
+            }
+            Kind::TornJournal => (
+                "torn",
+                format!("its journal has {}, up to {when}", counted("torn or unknown line")),
+            ),
+            Kind::TornLane => {
+                ("torn", format!("its lane has {}, up to {when}", counted("torn or unknown line")))
+            }
+            Kind::ShortJournal => (
+                "truncated",
+                format!(
+                    "its journal lacks {} that its lane holds, up to {when}",
+                    counted("request")
+                ),
+            ),
+            Kind::ShortLane => (
+                "truncated",
+                format!(
+                    "its lane lacks {} that its journal points to, up to {when}",
+                    counted("message")
+                ),
+            ),
+        };
+        let later = format!("a since: of less than {}", text::duration(now.since(self.until)));
+        let fix = match self.kind {
+            Kind::Unreadable(_) => format!("If it cannot be made readable, move {folder} away."),
+            Kind::Undefined => format!("If it holds nothing that you need, delete {folder}."),
+            Kind::Pruned => format!("Check with {later}, or raise retain.age and retain.size."),
+            Kind::Gap => format!("Make room, run the agent again, and check with {later}."),
+            _ => format!("Run the agent again in a new home, or check with {later}."),
+        };
+        Finding { kind, server: Some(survey.label(server)), cause, fix, ..Finding::default() }
+    }
+}
+
+/// Unreadable lines, each dated by the readable line that follows it.
+#[derive(Debug, Default)]
+pub struct Tears {
+    /// How many there are since the last readable line, and the time that the last begins with.
+    open: Option<(usize, Option<Time>)>,
+    closed: Vec<(usize, Option<Time>, Time)>,
+}
+
+impl Tears {
+    pub fn torn(&mut self, line: &[u8]) {
+        let own_time = || {
+            let rest = line.strip_prefix(br#"{"at":"#)?;
+            serde_json::from_slice(&rest[..memchr::memchr(b',', rest)?]).ok()
+        };
+        self.open = Some((self.open.map_or(1, |(count, _)| count + 1), own_time()));
+    }
+
+    pub fn whole(&mut self, at: Time) {
+        self.closed.extend(self.open.take().map(|(count, own)| (count, own, at)));
+    }
+
+    /// A line that a crash tore is as old as the crash, however late the next keeper came.
+    /// `revivals` are the times at which one did.
+    pub fn report(mut self, kind: Kind, revivals: &[Time], end: Time, flaws: &mut Flaws) {
+        self.whole(end);
+        for (count, own, next) in self.closed {
+            let is_of_crash = |own: &Time| {
+                let revival = revivals.get(revivals.partition_point(|revival| revival < own));
+                revival.is_some_and(|revival| *revival <= next)
+            };
+            flaws.add(kind.clone(), count, own.filter(is_of_crash).unwrap_or(next));
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! One pass over a lane: what it lacks, and what it has that the journal does not.
+
+use std::io;
+
+use super::flaw::{Flaws, Kind, Tears};
+use crate::journal::lane::Record;
+use crate::journal::{OpNumber, Party, Span, Tail};
+use crate::state::Server;
+use crate::sys::clock::Time;
+use crate::wire::message::{Message, decode};
+use crate::wire::{app_server, json, mcp};
+
+/// Those that call a tool.
+const METHODS: [&str; 2] = [mcp::CALL_TOOL, app_server::CALL_TOOL];
+
+/// A tool call that is not an operation with a tool's name.
+#[derive(Debug)]
+pub struct Stray {
+    pub tool: Option<String>,
+    pub op: Option<OpNumber>,
+    pub fate: &'static str,
+}
+
+pub struct Scan {
+    lane: Tail,
+    /// Where the line that was unfinished at the end of the pass begins.
+    unfinished: Option<u64>,
+    tears: Tears,
+    /// Requests that the journal has not begun.
+    unknown: Vec<(OpNumber, Span, Time)>,
+    strays: Vec<Stray>,
+}
+
+impl Scan {
+    pub fn of(server: &Server, horizon: Time, flaws: &mut Flaws) -> io::Result<Scan> {
+        let (state, mut lane) = (&server.state, Tail::lane(&server.folder, 0));
+        let (mut tears, mut unknown, mut strays) = (Tears::default(), Vec::new(), Vec::new());
+        // For each operation, whether its request and its response are where the journal says.
+        let mut found = vec![(false, false); state.operations().len()];
+        let read = lane.read_to_end(|line| {
+            let Ok(record) = Record::parse(line.bytes) else { return tears.torn(line.bytes) };
+            tears.whole(record.at);
+            let Some(number) = record.op else {
+                return strays.extend((record.at >= horizon).then(|| stray(&record)).flatten());
+            };
+            match state.position(number).map(|place| (&state.operations()[place], place)) {
+                Some((op, place)) if op.request == line.span => found[place].0 = true,
+                Some((op, place)) if op.response == Some(line.span) => found[place].1 = true,
+                _ if is_request(&record) => unknown.push((number, line.span, record.at)),
+                _ => {}
+            }
+        });
+        match read {
+            // Then every message is missing, which says more.
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            read => read?,
+        }
+        for (op, (has_request, has_response)) in state.operations().iter().zip(found) {
+            if !has_request {
+                flaws.add(Kind::ShortLane, 1, op.began);
+            }
+            if !has_response && op.response.is_some() {
+                flaws.add(Kind::ShortLane, 1, op.ended);
+            }
+            if op.began >= horizon
+                && op.subject.tool.is_none()
+                && METHODS.contains(&&*op.subject.method)
+            {
+                strays.push(Stray { tool: None, op: Some(op.number), fate: op.state.word() });
+            }
+        }
+        let unfinished = lane.unfinished().map(|line| line.span.offset());
+        Ok(Scan { lane, unfinished, tears, unknown, strays })
+    }
+
+    /// Drops the doubts that the keeper has removed since, and says whether it can remove no more.
+    pub fn settle(&mut self, server: &Server) -> bool {
+        let state = &server.state;
+        self.unknown
+            .retain(|&(op, span, _)| state.operation(op).is_none_or(|op| op.request != span));
+        while let Some(start) = self.unfinished
+            && self.lane.advance(|_| {}).unwrap_or(false)
+        {
+            self.unfinished = (self.lane.offset() == start).then_some(start);
+        }
+        self.unfinished.is_none() && self.unknown.iter().all(|(op, ..)| *op <= state.last_op)
+    }
+
+    pub fn report(mut self, revivals: &[Time], end: Time, flaws: &mut Flaws) -> Vec<Stray> {
+        if let Some(line) = self.unfinished.and(self.lane.unfinished()) {
+            self.tears.torn(line.bytes);
+        }
+        self.tears.report(Kind::TornLane, revivals, end, flaws);
+        self.unknown.iter().for_each(|&(.., at)| flaws.add(Kind::ShortJournal, 1, at));
+        self.strays
+    }
+}
+
+/// Besides its request, a client writes only a cancellation about an operation.
+fn is_request(record: &Record<'_>) -> bool {
+    record.from == Party::Client
+        && !matches!(Message::parse(record.content()), Ok(Message::Notification(_)))
+}
+
+/// The call in a line that belongs to no operation.
+fn stray(record: &Record<'_>) -> Option<Stray> {
+    let line = record.content();
+    let (tool, fate) = match (record.from, record.message) {
+        // Of an oversized batch, only the brackets are kept.
+        (Party::Client, None)
+            if line.starts_with('[') || METHODS.iter().any(|m| line.contains(m)) =>
+        {
+            (None, "withheld")
+        }
+        (Party::Client | Party::Server, Some(_)) => match Message::parse(line).ok()? {
+            // It is passed on, and a server may well run it.
+            Message::Notification(note) if record.from == Party::Client => {
+                let name = match &*note.method {
+                    mcp::CALL_TOOL => decode(note.params.name),
+                    app_server::CALL_TOOL => {
+                        json::find(line, &["params", "tool"]).and_then(json::string)
+                    }
+                    _ => return None,
+                };
+                (name, "sent without an id")
+            }
+            Message::Notification(note) if note.method == "item/started" => {
+                (Some(app_server::tool_call_in(&note)?.0), "made by Codex's model")
+            }
+            _ => return None,
+        },
+        _ => return None,
+    };
+    Some(Stray { tool, op: None, fate })
+}

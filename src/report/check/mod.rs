@@ -1,0 +1,157 @@
+//! Whether a recording is whole, and whether the agent called what it had to and nothing forbidden.
+//!
+//! "Never called" means nothing on a short recording, so every doubt is a finding.
+
+mod audit;
+mod flaw;
+mod lane;
+mod tools;
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use self::audit::Audit;
+pub use self::tools::{Rules, ToolPattern};
+use super::mask::Secrets;
+use crate::state::filter::Filter;
+use crate::state::{Server, Survey};
+use crate::sys::clock::Time;
+use crate::text;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Verdict {
+    pub passed: bool,
+    servers: usize,
+    operations: usize,
+    tool_calls: usize,
+    findings: Vec<Finding>,
+    /// What deserves a look, and fails nothing.
+    notes: Vec<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+struct Finding {
+    kind: &'static str,
+    server: Option<String>,
+    tool: Option<String>,
+    cause: String,
+    fix: String,
+    /// The first few that it is about.
+    operations: Vec<String>,
+}
+
+impl Verdict {
+    /// Reads on in the survey where a live keeper is between its two writes.
+    pub fn of(survey: &mut Survey, filter: &Filter, rules: &Rules, now: Time) -> Result<Verdict> {
+        let horizon = filter.horizon(now);
+        let audits: Vec<_> = (scope(survey, filter).into_iter())
+            .map(|position| (position, Audit::of(&mut survey.servers[position], horizon)))
+            .collect();
+        let survey = &*survey;
+        let audits: Vec<_> = audits
+            .into_iter()
+            .map(|(position, audit)| (&survey.servers[position], audit))
+            .collect();
+        let mut rows = survey.operations(filter, now);
+        let mut positions: Vec<_> = rows.iter().map(|(position, _)| *position).collect();
+        positions.sort_unstable();
+        positions.dedup();
+
+        let mut findings = unknown_servers(survey, filter)?;
+        if rows.is_empty() && findings.is_empty() {
+            findings.push(nothing_recorded(survey));
+        }
+        for (server, audit) in &audits {
+            findings.extend(audit.flaws.iter().map(|flaw| flaw.finding(survey, server, now)));
+        }
+        let operations = rows.len();
+        rows.retain(|(_, op)| op.subject.tool.is_some());
+        let mut verdict = Verdict {
+            servers: positions.len(),
+            operations,
+            tool_calls: rows.len(),
+            findings,
+            ..Verdict::default()
+        };
+        rules.judge(
+            &tools::Evidence { survey, filter, calls: &rows, audits: &audits },
+            &mut verdict,
+        );
+        verdict.passed = verdict.findings.is_empty();
+        Ok(verdict)
+    }
+
+    pub fn json(&self) -> String {
+        Secrets::Masked.json(&serde_json::to_string(self).expect("it has only strings and numbers"))
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let shown = |words: &str| Secrets::Masked.line(words, 2_000);
+        for Finding { kind, server, cause, fix, .. } in &self.findings {
+            let place = server.as_ref().map_or(String::new(), |server| format!("{server}: "));
+            writeln!(out, "{kind}: {}\n  {}", shown(&format!("{place}{cause}")), shown(fix))?;
+        }
+        for note in &self.notes {
+            writeln!(out, "note: {}", shown(note))?;
+        }
+        let extent = format!(
+            "{} among {} of {}",
+            text::count(self.tool_calls, "tool call"),
+            text::count(self.operations, "operation"),
+            text::count(self.servers, "server"),
+        );
+        match self.findings.len() {
+            0 => writeln!(out, "Passed: {extent}, and the recording is whole."),
+            count => writeln!(out, "Failed with {}: {extent}.", text::count(count, "finding")),
+        }
+    }
+}
+
+/// The servers whose damage could hide an admitted call. One without a name could be any.
+fn scope(survey: &Survey, filter: &Filter) -> Vec<usize> {
+    let is_nameless = |server: &Server| server.state.definition.name.is_empty();
+    let named = survey.shown().filter(|(_, s)| !is_nameless(s) && filter.may_admit(s, None));
+    let nameless = survey.servers.iter().enumerate().filter(|(_, server)| is_nameless(server));
+    named.chain(nameless).map(|(position, _)| position).collect()
+}
+
+/// In `server:files,dv` the typo must not hide behind the name that matches.
+fn unknown_servers(survey: &Survey, filter: &Filter) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for typed in &filter.servers {
+        let alone = Filter::parse(&format!("server:\"{typed}\""))?;
+        let names = survey.shown().map(|(_, server)| server.name());
+        if !survey.shown().any(|(_, server)| alone.may_admit(server, None))
+            && let Some(nearest) = text::nearest(typed, names)
+        {
+            findings.push(Finding {
+                kind: "empty",
+                cause: format!("no recorded server matches server:{typed}"),
+                fix: format!("Did you mean server:{nearest}? `lanewatch status` lists them."),
+                ..Finding::default()
+            });
+        }
+    }
+    Ok(findings)
+}
+
+fn nothing_recorded(survey: &Survey) -> Finding {
+    let has_any = survey.shown().any(|(_, server)| !server.state.operations().is_empty());
+    let (cause, fix) = match survey.only_in() {
+        _ if has_any => (
+            "no operation matches the filter".to_owned(),
+            "Widen it; `lanewatch ops` lists what there is.",
+        ),
+        Some(folder) => (
+            format!("nothing was recorded for a server that runs in {}", folder.display()),
+            "Check from the agent's directory, or leave out --here.",
+        ),
+        None => (
+            format!("nothing was recorded in {}", survey.home.root().display()),
+            "Put `lanewatch run --` in front of the server, and give it and this check one home.",
+        ),
+    };
+    Finding { kind: "empty", cause, fix: fix.into(), ..Finding::default() }
+}

@@ -1,0 +1,216 @@
+//! The tools that must be called, and those that must not.
+
+use std::collections::BTreeSet;
+use std::str::FromStr;
+
+use globset::{GlobBuilder, GlobMatcher};
+use indexmap::IndexMap;
+
+use super::audit::Audit;
+use super::{Finding, Verdict};
+use crate::journal::OpId;
+use crate::state::filter::Filter;
+use crate::state::{OpState, Operation, Server, Survey};
+use crate::text;
+use crate::wire::mcp::Outcome;
+
+/// A finding names this many operations.
+const MOST_NAMED: usize = 20;
+
+/// A tool's whole name, or a glob for it. As in a filter, case does not matter.
+#[derive(Clone, Debug)]
+pub struct ToolPattern(GlobMatcher);
+
+impl FromStr for ToolPattern {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<ToolPattern, String> {
+        if typed.trim().is_empty() {
+            return Err("give a tool's name, or a glob like 'delete_*'".into());
+        }
+        let glob = GlobBuilder::new(typed.trim()).case_insensitive(true).build();
+        Ok(ToolPattern(glob.map_err(|error| error.kind().to_string())?.compile_matcher()))
+    }
+}
+
+impl ToolPattern {
+    fn typed(&self) -> &str {
+        self.0.glob().glob()
+    }
+
+    fn matches(&self, tool: &str) -> bool {
+        self.0.is_match(tool)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Rules {
+    pub required: Vec<ToolPattern>,
+    pub forbidden: Vec<ToolPattern>,
+}
+
+pub(super) struct Evidence<'a> {
+    pub survey: &'a Survey,
+    pub filter: &'a Filter,
+    /// The admitted tool calls, each with its server's position.
+    pub calls: &'a [(usize, &'a Operation)],
+    pub audits: &'a [(&'a Server, Audit)],
+}
+
+impl Rules {
+    pub(super) fn judge(&self, evidence: &Evidence<'_>, verdict: &mut Verdict) {
+        let known = evidence.known_tools();
+        let misspelling = |pattern: &ToolPattern| {
+            let is_known = known.iter().any(|tool| pattern.matches(tool));
+            text::nearest(pattern.typed(), known.iter().copied()).filter(|_| !is_known)
+        };
+        for pattern in &self.required {
+            verdict.findings.extend(evidence.missing(pattern, misspelling(pattern)));
+        }
+        for pattern in &self.forbidden {
+            let findings = evidence.forbidden(pattern);
+            if let Some(nearest) = misspelling(pattern).filter(|_| findings.is_empty()) {
+                let typed = pattern.typed();
+                verdict
+                    .notes
+                    .push(format!("no listed tool matches {typed}; did you mean {nearest}?"));
+            }
+            verdict.findings.extend(findings);
+        }
+        if !self.forbidden.is_empty() {
+            verdict.findings.extend(evidence.unnamed());
+        }
+    }
+}
+
+impl Evidence<'_> {
+    /// Those that the servers list, and those that they have run without listing them.
+    fn known_tools(&self) -> BTreeSet<&str> {
+        let lists = self.audits.iter().filter_map(|(server, _)| server.state.tools.as_ref());
+        let ran = self.calls.iter().filter(|(_, op)| op.outcome == Some(Outcome::Ok));
+        let mut known = BTreeSet::new();
+        known.extend(lists.flatten().map(|tool| tool.name.as_str()));
+        known.extend(ran.map(|(_, op)| op.title()));
+        known
+    }
+
+    fn missing(&self, pattern: &ToolPattern, nearest: Option<&str>) -> Option<Finding> {
+        let mut tally = Tally::default();
+        for &(position, op) in self.calls.iter().filter(|(_, op)| pattern.matches(op.title())) {
+            if is_answered(op) {
+                return None;
+            }
+            tally.add(fate(op), Some(self.survey.servers[position].id(op)));
+        }
+        let typed = pattern.typed();
+        let cause = match tally.fates.is_empty() {
+            true => format!("{typed} is required, and was never called"),
+            false => format!("{typed} is required, and the server answered none of {tally}"),
+        };
+        let fix = match nearest {
+            Some(nearest) => format!("No listed tool matches it; did you mean {nearest}?"),
+            None => tally.advice("`lanewatch stats` lists the tools that were called."),
+        };
+        Some(Finding { kind: "required", tool: Some(typed.into()), cause, fix, ..tally.finding() })
+    }
+
+    /// A finding for each server and tool that the pattern catches.
+    fn forbidden(&self, pattern: &ToolPattern) -> Vec<Finding> {
+        let calls = self.calls.iter().map(|&(position, op)| {
+            let server = &self.survey.servers[position];
+            (server, op.title(), fate(op), Some(server.id(op)))
+        });
+        let strays = self.audits.iter().flat_map(|&(server, ref audit)| {
+            let named = audit.strays.iter().filter_map(|s| Some((s.tool.as_deref()?, s.fate)));
+            named
+                .filter(move |(tool, _)| self.filter.may_admit(server, Some(tool)))
+                .map(move |(tool, fate)| (server, tool, fate, None))
+        });
+        let mut caught = IndexMap::<_, (&Server, Tally)>::new();
+        for (server, tool, fate, id) in calls.chain(strays).filter(|call| pattern.matches(call.1)) {
+            let entry = caught.entry((server.folder.tag, tool));
+            entry.or_insert_with(|| (server, Tally::default())).1.add(fate, id);
+        }
+        let finding = |((_, tool), (server, tally)): ((_, &str), (&Server, Tally))| Finding {
+            kind: "forbidden",
+            server: Some(self.survey.label(server)),
+            tool: Some(tool.into()),
+            cause: format!("{tool} is forbidden, and had {tally}"),
+            fix: tally.advice(ON_THE_WIRE),
+            ..tally.finding()
+        };
+        caught.into_iter().map(finding).collect()
+    }
+
+    /// Any of these could be a call of a forbidden tool.
+    fn unnamed(&self) -> impl Iterator<Item = Finding> {
+        self.audits.iter().filter_map(|(server, audit)| {
+            let mut tally = Tally::default();
+            for stray in audit.strays.iter().filter(|stray| stray.tool.is_none()) {
+                tally.add(
+                    stray.fate,
+                    stray.op.map(|number| OpId { tag: server.folder.tag, number }),
+                );
+            }
+            (!tally.fates.is_empty()).then(|| Finding {
+                kind: "unnamed",
+                server: Some(self.survey.label(server)),
+                cause: format!("the tool's name cannot be read in {tally}"),
+                fix: tally.advice(ON_THE_WIRE),
+                ..tally.finding()
+            })
+        })
+    }
+}
+
+const ON_THE_WIRE: &str = "The inspector's Wire screen has the lines.";
+
+/// Whether the agent's own call reached the server, and got its final answer.
+fn is_answered(op: &Operation) -> bool {
+    matches!(op.state, OpState::Delivered | OpState::Lost | OpState::Recovered)
+        && op.response.is_some()
+        && op.outcome != Some(Outcome::InputRequired)
+        && !op.history().by_operator
+}
+
+fn fate(op: &Operation) -> &'static str {
+    match op.outcome {
+        _ if op.history().by_operator => "sent by you",
+        Some(Outcome::InputRequired) => "waiting for input",
+        Some(Outcome::Error) if op.response.is_none() => "unanswered",
+        _ => op.state.word(),
+    }
+}
+
+/// Calls, counted by what became of them: `3 calls (2 delivered, 1 refused)`.
+#[derive(Default)]
+struct Tally {
+    fates: IndexMap<&'static str, usize>,
+    first: Vec<OpId>,
+}
+
+impl Tally {
+    fn add(&mut self, fate: &'static str, id: Option<OpId>) {
+        *self.fates.entry(fate).or_default() += 1;
+        self.first.extend(id.filter(|_| self.first.len() < MOST_NAMED));
+    }
+
+    fn advice(&self, otherwise: &str) -> String {
+        let story = |id| format!("`lanewatch show {id}` tells the story of the first.");
+        self.first.first().map_or(otherwise.into(), story)
+    }
+
+    fn finding(&self) -> Finding {
+        Finding {
+            operations: self.first.iter().map(OpId::to_string).collect(),
+            ..Finding::default()
+        }
+    }
+}
+
+impl std::fmt::Display for Tally {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let fates: Vec<_> = self.fates.iter().map(|(fate, n)| format!("{n} {fate}")).collect();
+        write!(out, "{} ({})", text::count(self.fates.values().sum(), "call"), fates.join(", "))
+    }
+}

@@ -1,1 +1,0 @@
-//! Totals for each server and tool.

@@ -1,0 +1,183 @@
+//! Figures for each server and tool: calls, errors, latency, losses, repeats and time down.
+
+mod downtime;
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use serde::Serialize;
+use textwrap::core::display_width;
+
+use self::downtime::Downtime;
+use super::latency::{self, Latency};
+use super::mask::Secrets;
+use crate::state::filter::Filter;
+use crate::state::{OpState, Operation, Survey};
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::mcp::Outcome;
+
+const WIDTH: usize = 80;
+const COLUMNS: [&str; 7] = ["calls", "errors", "p50", "p95", "p99", "lost", "prevented"];
+
+#[derive(Serialize)]
+pub struct Stats<'a> {
+    servers: Vec<ServerStats<'a>>,
+}
+
+#[derive(Serialize)]
+struct ServerStats<'a> {
+    name: String,
+    #[serde(flatten)]
+    figures: Figures,
+    down_us: u128,
+    outages: usize,
+    down_now: bool,
+    /// The most called first.
+    tools: Vec<ToolStats<'a>>,
+}
+
+#[derive(Serialize)]
+struct ToolStats<'a> {
+    /// The method, for a call of something other than a tool.
+    name: &'a str,
+    #[serde(flatten)]
+    figures: Figures,
+}
+
+#[derive(Serialize)]
+struct Figures {
+    calls: usize,
+    errors: usize,
+    p50_us: Option<u128>,
+    p95_us: Option<u128>,
+    p99_us: Option<u128>,
+    max_us: Option<u128>,
+    lost: usize,
+    recovered: usize,
+    in_doubt: usize,
+    refused: usize,
+    repeats_prevented: usize,
+}
+
+impl<'a> Stats<'a> {
+    pub fn of(survey: &'a Survey, filter: &Filter, now: Time) -> Stats<'a> {
+        let mut admitted = vec![Vec::new(); survey.servers.len()];
+        for (position, op) in survey.operations(filter, now) {
+            admitted[position].push(op);
+        }
+        // A server whose command has changed has several folders, and one label.
+        let mut by_label = BTreeMap::<String, (Vec<&Operation>, Downtime)>::new();
+        for (position, server) in survey.shown().filter(|(_, s)| filter.may_admit(s, None)) {
+            let downtime = Downtime::of(server, filter.horizon(now), now);
+            if !admitted[position].is_empty() || downtime.outages > 0 {
+                let (calls, total) = by_label.entry(survey.label(server)).or_default();
+                calls.extend(admitted[position].iter().filter(|op| latency::is_call(op)));
+                total.add(downtime);
+            }
+        }
+        let server = |(name, (calls, downtime))| ServerStats::of(name, calls, downtime);
+        Stats { servers: by_label.into_iter().map(server).collect() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.servers.is_empty()
+    }
+
+    pub fn json(&self) -> String {
+        Secrets::Masked.json(&serde_json::to_string(self).expect("it has only strings and numbers"))
+    }
+
+    pub fn write(&self, out: &mut impl Write) -> io::Result<()> {
+        let shown =
+            |name: &str| text::clip(&Secrets::Masked.line(name, 1_000), WIDTH - 3).into_owned();
+        let mut rows = vec![(String::new(), Some(COLUMNS.map(String::from)))];
+        for server in &self.servers {
+            rows.push((shown(&server.name), Some(server.figures.cells())));
+            for tool in &server.tools {
+                rows.push((format!("  {}", shown(tool.name)), Some(tool.figures.cells())));
+            }
+            rows.extend(server.downtime().map(|words| (words, None)));
+        }
+        let tabled = || rows.iter().filter_map(|(name, cells)| Some((name, cells.as_ref()?)));
+        let widths: [usize; COLUMNS.len()] = std::array::from_fn(|column| {
+            tabled().map(|(_, cells)| cells[column].len() + 2).max().unwrap_or(0)
+        });
+        let room = WIDTH.saturating_sub(widths.iter().sum());
+        let names = tabled().map(|(name, _)| display_width(name)).filter(|width| *width <= room);
+        let name_width = names.max().unwrap_or(0);
+        for (name, cells) in &rows {
+            write!(out, "{name}")?;
+            if let Some(cells) = cells {
+                // Long names often differ only at their ends, so they get a line to themselves.
+                match name_width.checked_sub(display_width(name)) {
+                    Some(padding) => write!(out, "{:padding$}", "")?,
+                    None => write!(out, "\n{:name_width$}", "")?,
+                }
+                cells
+                    .iter()
+                    .zip(widths)
+                    .try_for_each(|(cell, width)| write!(out, "{cell:>width$}"))?;
+            }
+            writeln!(out)?;
+        }
+        Ok(())
+    }
+}
+
+impl<'a> ServerStats<'a> {
+    fn of(name: String, calls: Vec<&'a Operation>, downtime: Downtime) -> ServerStats<'a> {
+        let mut by_tool = BTreeMap::<_, Vec<_>>::new();
+        calls.iter().for_each(|&op| by_tool.entry(op.title()).or_default().push(op));
+        let tool = |(name, calls): (_, Vec<_>)| ToolStats { name, figures: Figures::of(&calls) };
+        let mut tools: Vec<_> = by_tool.into_iter().map(tool).collect();
+        tools.sort_by_key(|tool| std::cmp::Reverse(tool.figures.calls));
+        let Downtime { total, outages, is_ongoing: down_now } = downtime;
+        let (figures, down_us) = (Figures::of(&calls), total.as_micros());
+        ServerStats { name, figures, down_us, outages, down_now, tools }
+    }
+
+    fn downtime(&self) -> Option<String> {
+        let still = if self.down_now { ", and still down" } else { "" };
+        let (length, outages) = (duration(self.down_us), text::count(self.outages, "outage"));
+        (self.outages > 0).then(|| format!("  (down for {length} in {outages}{still})"))
+    }
+}
+
+impl Figures {
+    fn of(calls: &[&Operation]) -> Figures {
+        let count =
+            |is_meant: fn(&Operation) -> bool| calls.iter().filter(|op| is_meant(op)).count();
+        let latency = Latency::of(calls.iter().copied());
+        let micros = |rank: fn(&Latency) -> Duration| latency.as_ref().map(|l| rank(l).as_micros());
+        Figures {
+            calls: calls.len(),
+            errors: count(|op| op.outcome == Some(Outcome::Error) && op.state != OpState::Replayed),
+            p50_us: micros(|latency| latency.p50),
+            p95_us: micros(|latency| latency.p95),
+            p99_us: micros(|latency| latency.p99),
+            max_us: micros(|latency| latency.max),
+            lost: count(|op| matches!(op.state, OpState::Lost | OpState::Recovered)),
+            recovered: count(|op| op.state == OpState::Recovered),
+            in_doubt: count(|op| op.state == OpState::InDoubt),
+            refused: count(|op| op.state == OpState::Refused),
+            repeats_prevented: count(|op| {
+                let is_answered = matches!(op.state, OpState::Replayed | OpState::Refused);
+                is_answered && op.history().original.is_some() || op.is_joined()
+            }),
+        }
+    }
+
+    fn cells(&self) -> [String; COLUMNS.len()] {
+        let [calls, errors, lost, prevented] =
+            [self.calls, self.errors, self.lost, self.repeats_prevented].map(|n| n.to_string());
+        let [p50, p95, p99] = [self.p50_us, self.p95_us, self.p99_us]
+            .map(|micros| micros.map_or("-".into(), duration));
+        [calls, errors, p50, p95, p99, lost, prevented]
+    }
+}
+
+fn duration(micros: u128) -> String {
+    text::duration(Duration::from_micros(micros.try_into().unwrap_or(u64::MAX)))
+}
