@@ -33,6 +33,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use self::actions::Errand;
 pub use self::app::Options;
 use self::app::{App, Effect, Message};
+#[cfg(test)]
+pub use self::keymap::BINDINGS;
 use self::terminal::Screen;
 use crate::control;
 use crate::state::Survey;
