@@ -80,6 +80,14 @@ pub fn parse_duration(text: &str) -> anyhow::Result<Duration> {
     })
 }
 
+/// Parses `500MB` or `2GiB`.
+pub fn parse_size(text: &str) -> anyhow::Result<u64> {
+    let size = text.trim().parse::<bytesize::ByteSize>().map(|size| size.0);
+    size.map_err(|_| {
+        anyhow::anyhow!("{text:?} is not a size; write a number and a unit, like 500MiB or 2GiB")
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,7 +22,7 @@ Examples:
   lanewatch                              watch, in the next pane
   lanewatch ops state:lost               list the answers that never reached the agent
 
-Exit status: 0, 1 for a failed action, 2 for wrong usage."
+Exit status: 0, 1 for a finding or a failed action, 2 for wrong usage."
 )]
 pub struct Cli {
     /// Where the recordings and config.toml are [default: ~/.lanewatch]
@@ -65,7 +65,7 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   linger          how long an abandoned call is left to finish              30m
   hold            how long a call waits for a restarting server             10s
   keepalive       how long a server may be silent before it is asked        30s
-  reconnect.*     initial, max, attempts, slow, exhaustion                  500ms, 30s, 10, 5m
+  reconnect.*     initial, max, attempts, slow, exhaustion                  500ms, 30s, 10, 5m, slow-retry
   watch           paths whose change restarts the server                    none
   operation_ids   ask or require a key on side-effecting calls              off
   hand_back       auto, or manual to tell of an orphan only when asked      auto
@@ -74,7 +74,9 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   read_only       globs of tools that only read                             none
   ignore_env      globs of variables that do not make another caller        TERM*, *_PID, ...
   sync            interval, or always to fdatasync before forwarding        interval
-  max_message     a larger message fails that call alone                    64MiB"
+  max_message     a larger message fails that call alone                    64MiB
+  on_attention    a command that gets what needs you, as JSON on its stdin  unset
+  retain.*        age, size: how much history the whole home keeps          14d, 2GiB"
     )]
     Run {
         #[command(flatten)]
@@ -297,6 +299,16 @@ Examples:\n  lanewatch dismiss a12\n  lanewatch dismiss --all"
 
     #[command(flatten)]
     Sharing(super::sharing::Command),
+
+    /// Remove old history now; running keepers do that by themselves
+    #[command(after_help = "\
+What is running stays. What needs you stays until you dismiss it, unless it alone is over the size.
+
+Examples:
+  lanewatch prune
+  lanewatch prune --older-than 2d
+  lanewatch prune --size 200MiB --yes")]
+    Prune(super::prune::Arguments),
 
     #[command(flatten)]
     Manual(super::manual::Command),

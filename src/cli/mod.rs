@@ -9,6 +9,7 @@ mod invocation;
 mod manual;
 mod progress;
 mod proxy;
+mod prune;
 mod read;
 mod setup;
 mod sharing;
@@ -97,6 +98,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
             bindings::act(&survey()?, Action::Pin, &target.carrier, target.yes)?
         }
         Command::Unpin(target) => bindings::act(&survey()?, Action::Unpin, &target.carrier, true)?,
+        Command::Prune(arguments) => return prune::run(&arguments, &invocation),
         Command::Demo => demo::run(has_terminal, cli.read_only)?,
         Command::Status { json } => read::status(&survey()?, json)?,
         Command::Ops { json, filter } => read::ops(survey, filter, json)?,

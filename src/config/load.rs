@@ -34,6 +34,10 @@ impl Settings {
             let table = table.as_table().with_context(|| {
                 format!("{name} stands directly under [servers]; move it under [servers.NAME]")
             })?;
+            anyhow::ensure!(
+                !table.keys().any(|key| key.split('.').next() == Some("retain")),
+                "[servers.{name}]: retain is for the whole home; move it to the top of the file"
+            );
             let own = base.clone().layered(table).with_context(|| format!("[servers.{name}]"))?;
             if name == server {
                 chosen = own;

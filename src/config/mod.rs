@@ -9,5 +9,7 @@ mod target;
 pub use naming::{name_for, name_for_url, runs_here};
 #[cfg(test)]
 pub use settings::KEYS;
-pub use settings::{Exhaustion, Initiative, Mode, OnCancel, OperationIds, Settings, SyncPolicy};
+pub use settings::{
+    Exhaustion, Initiative, Mode, OnCancel, OperationIds, Retain, Settings, SyncPolicy,
+};
 pub use target::{Endpoint, Target};

@@ -9,7 +9,7 @@ use toml::Value;
 
 use crate::text;
 
-pub const KEYS: [&str; 21] = [
+pub const KEYS: [&str; 24] = [
     "mode",
     "on_cancel",
     "client_timeout",
@@ -31,6 +31,9 @@ pub const KEYS: [&str; 21] = [
     "ignore_env",
     "sync",
     "max_message",
+    "on_attention",
+    "retain.age",
+    "retain.size",
 ];
 
 /// What differs between two terminals or two launches without meaning another account.
@@ -43,6 +46,7 @@ const VARIES_BY_LAUNCH: &[&str] = &[
     "JOURNAL_STREAM", "XPC_*", "*SESSION_ID", "*SESSIONID", "*_PID", "*_SOCK", "*_SSE_PORT",
 ];
 
+const SMALLEST_HOME: u64 = 64 << 10;
 const MESSAGE_LIMITS: std::ops::RangeInclusive<u64> = 1 << 10..=1 << 30;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -99,6 +103,13 @@ pub struct Reconnect {
     pub exhaustion: Exhaustion,
 }
 
+/// For the whole home.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Retain {
+    pub age: Duration,
+    pub size: u64,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -119,6 +130,9 @@ pub struct Settings {
     pub ignore_env: Globs,
     pub sync: SyncPolicy,
     pub max_message: usize,
+    /// A program and its arguments, or nothing.
+    pub on_attention: Vec<String>,
+    pub retain: Retain,
 }
 
 impl Default for Settings {
@@ -147,6 +161,8 @@ impl Default for Settings {
             ignore_env: Globs(VARIES_BY_LAUNCH.iter().map(|&glob| glob.to_owned()).collect()),
             sync: SyncPolicy::Interval,
             max_message: 64 << 20,
+            on_attention: Vec::new(),
+            retain: Retain { age: Duration::from_hours(14 * 24), size: 2 << 30 },
         }
     }
 }
@@ -197,6 +213,21 @@ impl Settings {
             "ignore_env" => self.ignore_env = globs(value)?,
             "sync" => self.sync = choice(value)?,
             "max_message" => self.max_message = message_limit(value)?,
+            "on_attention" => self.on_attention = command(value)?,
+            "retain.age" => {
+                self.retain.age = duration(value)?;
+                ensure!(
+                    self.retain.age >= Duration::from_secs(1),
+                    "must be at least 1s; to keep everything, write 100y"
+                );
+            }
+            "retain.size" => {
+                self.retain.size = text::parse_size(&word(value))?;
+                ensure!(
+                    self.retain.size >= SMALLEST_HOME,
+                    "must be at least 64KiB, with its unit; to keep everything, write 1PiB"
+                );
+            }
             _ => unreachable!("{key} is in KEYS but has no field"),
         }
         Ok(())
@@ -244,8 +275,7 @@ fn interval(value: &Value) -> Result<Duration> {
 
 fn message_limit(value: &Value) -> Result<usize> {
     let written = word(value);
-    let size = written.parse::<bytesize::ByteSize>().ok().map(|size| size.0);
-    let size = size.filter(|size| MESSAGE_LIMITS.contains(size));
+    let size = text::parse_size(&written).ok().filter(|size| MESSAGE_LIMITS.contains(size));
     Ok(size.with_context(|| format!("{written:?} is not a size from 1KiB to 1GiB, like 64MiB"))?
         as usize)
 }
@@ -262,6 +292,19 @@ fn list(value: &Value) -> Result<Vec<String>> {
             value.clone().try_into().ok().context(r#"must be a list, like ["get_*", "list_*"]"#)?
         }
     })
+}
+
+/// A line for the shell, or a list to run without one.
+fn command(value: &Value) -> Result<Vec<String>> {
+    match value.as_str().map(str::trim) {
+        Some("") => Ok(Vec::new()),
+        Some(line) => Ok(["/bin/sh", "-c", line].map(str::to_owned).into()),
+        None => value
+            .clone()
+            .try_into()
+            .ok()
+            .context(r#"must be a command, like "notify-send lanewatch""#),
+    }
 }
 
 fn globs(value: &Value) -> Result<Globs> {

@@ -12,28 +12,57 @@ use super::{Hello, Launch, PROTOCOL, Reply, Request, line};
 use crate::journal::OpNumber;
 use crate::rules::Order;
 use crate::sys::home::ServerFolder;
-use crate::sys::process;
 use crate::sys::socket::{self, Stream};
+use crate::sys::{files, process};
 
 const PATIENCE: Duration = Duration::from_secs(15);
+/// Nobody waits long for a keeper that is only to be pruned.
+const SEAL_PATIENCE: Duration = Duration::from_secs(3);
+
+/// A keeper that has said hello.
+struct Greeted {
+    stream: BufReader<Stream>,
+    hello: Hello,
+}
 
 /// Returns the connection on which frames then flow.
 pub fn attach(folder: &ServerFolder, launch: Launch) -> Result<BufReader<Stream>> {
     let mut keeper = reach(folder)?;
-    ask(&mut keeper, &Request::Attach(Box::new(launch)))?;
-    Ok(keeper)
+    keeper.ask(&Request::Attach(Box::new(launch)), None)?;
+    Ok(keeper.stream)
 }
 
 /// Returns the operation that a rerun began.
 pub fn order(folder: &ServerFolder, order: Order) -> Result<Option<OpNumber>> {
-    ask(&mut reach(folder)?, &Request::Order(order))
+    reach(folder)?.ask(&Request::Order(order), None)
 }
 
-/// Never repeated, since the keeper may have acted on it.
-fn ask(keeper: &mut BufReader<Stream>, request: &Request) -> Result<Option<OpNumber>> {
-    keeper.get_ref().set_read_timeout(None)?;
-    let reply: Reply = exchange(keeper, request).context("the keeper ended without an answer")?;
-    reply.map_err(|reason| anyhow!(reason))
+/// Starts no keeper.
+pub fn seal(folder: &ServerFolder) -> Result<()> {
+    let mut keeper = greet(folder, SEAL_PATIENCE).context("its keeper does not answer")?;
+    keeper.ask(&Request::Seal, Some(SEAL_PATIENCE)).map(drop)
+}
+
+impl Greeted {
+    /// Never repeated, since the keeper may have acted on it.
+    fn ask(&mut self, request: &Request, patience: Option<Duration>) -> Result<Option<OpNumber>> {
+        let Hello { protocol, release, pid } = &self.hello;
+        let is_another = || {
+            format!(
+                "this server's keeper (pid {pid}) is lanewatch {release}, and this is {}; close \
+                 the agents that use it, or end it with `kill {pid}`",
+                crate::VERSION
+            )
+        };
+        ensure!(*protocol == PROTOCOL, is_another());
+        self.stream.get_ref().set_read_timeout(patience)?;
+        let reply: Reply = match exchange(&mut self.stream, request) {
+            // It hangs up on a request that it does not know.
+            Err(_) if release != crate::VERSION => bail!(is_another()),
+            reply => reply.context("the keeper ended without an answer")?,
+        };
+        reply.map_err(|reason| anyhow!(reason))
+    }
 }
 
 fn exchange<T: DeserializeOwned>(
@@ -46,15 +75,11 @@ fn exchange<T: DeserializeOwned>(
     Ok(serde_json::from_slice(&answer)?)
 }
 
-fn reach(folder: &ServerFolder) -> Result<BufReader<Stream>> {
+fn reach(folder: &ServerFolder) -> Result<Greeted> {
     let deadline = Instant::now() + PATIENCE;
     loop {
-        let cause = match greet(folder) {
-            Ok((keeper, Hello { protocol: PROTOCOL, .. })) => return Ok(keeper),
-            Ok((_, Hello { release, pid, .. })) => bail!(
-                "this server's keeper (pid {pid}) is lanewatch {release}, which speaks another \
-                 protocol; close the agents that use it, or end it with `kill {pid}`"
-            ),
+        let cause = match greet(folder, PATIENCE) {
+            Ok(keeper) => return Ok(keeper),
             Err(cause) => cause,
         };
         ensure!(
@@ -70,17 +95,19 @@ fn reach(folder: &ServerFolder) -> Result<BufReader<Stream>> {
     }
 }
 
-fn greet(folder: &ServerFolder) -> io::Result<(BufReader<Stream>, Hello)> {
+fn greet(folder: &ServerFolder, patience: Duration) -> io::Result<Greeted> {
     let stream = socket::connect(&folder.socket())?;
-    stream.set_read_timeout(Some(PATIENCE))?;
-    let mut keeper = BufReader::with_capacity(64 << 10, stream);
-    let hello = exchange(&mut keeper, &Hello::ours())?;
-    Ok((keeper, hello))
+    stream.set_read_timeout(Some(patience))?;
+    let mut stream = BufReader::with_capacity(64 << 10, stream);
+    let hello = exchange(&mut stream, &Hello::ours())?;
+    Ok(Greeted { stream, hello })
 }
 
 /// Returns once the keeper listens, or has found that another is ahead of it.
 fn start_keeper(folder: &ServerFolder) -> Result<()> {
-    let mut command = Command::new(std::env::current_exe()?);
+    // Pruning may have removed it since it was claimed.
+    let _ = files::create_folder(&folder.path);
+    let mut command = Command::new(process::own_program()?);
     command.arg("keeper").arg(&folder.path).env_clear().current_dir("/");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let keeper = process::spawn_detached(&mut command).context("cannot start a keeper")?;

@@ -8,5 +8,5 @@ mod client;
 pub mod frame;
 mod protocol;
 
-pub use client::{attach, order};
+pub use client::{attach, order, seal};
 pub use protocol::{Hello, LONGEST_REQUEST, Launch, PROTOCOL, Reply, Request, line};

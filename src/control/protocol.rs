@@ -31,6 +31,8 @@ impl Hello {
 pub enum Request {
     Attach(Box<Launch>),
     Order(Order),
+    /// Go on in new files, so that the old ones can be pruned.
+    Seal,
 }
 
 /// How to start one client's server. It holds secrets, so it stays in memory and has no `Debug`.

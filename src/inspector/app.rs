@@ -249,7 +249,7 @@ impl App {
 
     fn read_journals(&mut self, has_time: &dyn Fn() -> bool) {
         self.fault = self.survey.discover().err().map(|cause| format!("{cause:#}"));
-        let mut changed = false;
+        let (mut changed, shown_binding) = (false, self.shown_binding());
         self.is_behind = false;
         for server in &mut self.survey.servers {
             while server.advance() {
@@ -262,6 +262,33 @@ impl App {
         }
         if changed {
             self.operations.index(&self.survey);
+            self.close_pruned(shown_binding);
+        }
+    }
+
+    fn shown_binding(&self) -> Option<String> {
+        let Subject::Binding(row) = self.details.as_ref()?.subject else { return None };
+        row.id(&self.survey)
+    }
+
+    /// Closes whatever is open on something that pruning has just taken.
+    fn close_pruned(&mut self, binding_before: Option<String>) {
+        let (survey, is_binding_gone) = (&self.survey, self.shown_binding() != binding_before);
+        let is_gone = |page: &mut Details| match page.subject {
+            Subject::Op(row) => row.is_pruned(survey),
+            _ => is_binding_gone,
+        };
+        self.preview.take_if(is_gone);
+        self.processes.rows.retain(|row| !row.is_pruned(survey));
+        let closed = [
+            self.details.take_if(is_gone).is_some(),
+            self.console.take_if(|console| console.start.is_pruned(survey)).is_some(),
+            self.overlay
+                .take_if(|overlay| overlay.edited().is_some_and(|row| row.is_pruned(survey)))
+                .is_some(),
+        ];
+        if closed.contains(&true) {
+            self.say(Ink::Warning, "That has just been pruned; retain.size keeps more.".into());
         }
     }
 
@@ -414,7 +441,7 @@ impl App {
             }
             Subject::Server(_) => return None,
         };
-        Some(OpRow::new(&self.survey, place as usize, op))
+        Some(OpRow::new(place as usize, op))
     }
 
     fn show_operation(&mut self) {

@@ -10,7 +10,7 @@ use crate::rules::Order;
 use crate::state::{Binding, Server, Survey};
 use crate::sys::clock::Time;
 
-/// A reader's state forgets nothing, so a position stays valid.
+/// A position holds until the server's state begins a new edition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum BindingRow {
     Thread { server: usize, index: usize },
@@ -28,6 +28,17 @@ impl BindingRow {
                 BindingRow::Carrier { server, index: state.carriers.get_index_of(id)? }
             }
         })
+    }
+
+    pub fn id(self, survey: &Survey) -> Option<String> {
+        match self {
+            BindingRow::Thread { server, index } => {
+                Some(survey.servers[server].state.threads.get_index(index)?.0.clone())
+            }
+            BindingRow::Carrier { server, index } => {
+                Some(survey.servers[server].state.carriers.get_index(index)?.0.clone())
+            }
+        }
     }
 
     pub fn get(self, survey: &Survey) -> (&Server, Binding<'_>) {

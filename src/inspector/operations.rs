@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::scroller::Scroller;
-use crate::journal::Lane;
+use crate::journal::{Lane, OpNumber};
 use crate::report::mask::Secrets;
 use crate::report::summary;
 use crate::state::filter::Filter;
@@ -19,18 +19,21 @@ const SUMMARIES_KEPT: usize = 1_000;
 pub struct OpRow {
     began: Time,
     pub server: u32,
-    position: u32,
+    number: OpNumber,
 }
 
 impl OpRow {
-    pub fn new(survey: &Survey, server: usize, op: &Operation) -> OpRow {
-        let position = survey.servers[server].state.position(op.number).unwrap_or_default();
-        OpRow { began: op.began, server: server as u32, position: position as u32 }
+    pub fn new(server: usize, op: &Operation) -> OpRow {
+        OpRow { began: op.began, server: server as u32, number: op.number }
+    }
+
+    pub fn is_pruned(self, survey: &Survey) -> bool {
+        survey.servers[self.server as usize].state.operation(self.number).is_none()
     }
 
     pub fn get(self, survey: &Survey) -> (&Server, &Operation) {
         let server = &survey.servers[self.server as usize];
-        (server, &server.state.operations()[self.position as usize])
+        (server, server.state.operation(self.number).expect("rows go when their operations do"))
     }
 }
 
@@ -44,8 +47,8 @@ struct Searched {
 #[derive(Default)]
 pub struct Operations {
     pub all: Vec<OpRow>,
-    /// How many of each server's operations are in `all`.
-    indexed: HashMap<usize, usize>,
+    /// How many of each server's operations are in `all`, and of which edition of its state.
+    indexed: HashMap<usize, (usize, u32)>,
     matching: Vec<OpRow>,
     pub typed: String,
     filter: Filter,
@@ -79,11 +82,20 @@ impl Operations {
     }
 
     pub fn index(&mut self, survey: &Survey) {
+        self.indexed.retain(|&place, (_, edition)| {
+            let is_current = survey.servers[place].edition == *edition;
+            if !is_current {
+                self.all.retain(|row| row.server as usize != place);
+                self.matching.retain(|row| !row.is_pruned(survey));
+                self.searched.get_mut(place).map(Vec::clear);
+            }
+            is_current
+        });
         let known = self.all.len();
         for (place, server) in survey.shown() {
-            let (operations, indexed) =
-                (server.state.operations(), self.indexed.entry(place).or_default());
-            self.all.extend(operations[*indexed..].iter().map(|op| OpRow::new(survey, place, op)));
+            let operations = server.state.operations();
+            let (indexed, _) = self.indexed.entry(place).or_insert((0, server.edition));
+            self.all.extend(operations[*indexed..].iter().map(|op| OpRow::new(place, op)));
             *indexed = operations.len();
         }
         sort_in_new(&mut self.all, known);
@@ -110,7 +122,7 @@ impl Operations {
             if !self.filter.words.is_empty() {
                 let searched = &mut self.searched[row.server as usize];
                 searched.resize(server.state.operations().len(), None);
-                let known = &mut searched[row.position as usize];
+                let known = &mut searched[server.state.position(op.number).unwrap_or_default()];
                 if known.is_none_or(|known| known.with_response != op.response.is_some()) {
                     // Some are searched however long the filtering took, so that the search ends.
                     if self.unsearched > 0 || searches >= 256 && !has_time() {

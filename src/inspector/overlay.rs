@@ -42,6 +42,14 @@ pub struct FilterLine {
 }
 
 impl Overlay {
+    pub fn edited(&self) -> Option<OpRow> {
+        match self {
+            Overlay::Editor(editor) => Some(editor.op),
+            Overlay::Question(asking) => Some(asking.editor.as_ref()?.op),
+            _ => None,
+        }
+    }
+
     pub fn scopes(&self) -> &'static [Scope] {
         match self {
             Overlay::Help { .. } => &[Scope::Look, Scope::Move],

@@ -72,8 +72,8 @@ impl Overview {
         let (mut needs, mut open, mut carriers) = (Vec::new(), Vec::new(), Vec::new());
         let item = |each| BindingRow::new(survey, each).map(Item::Binding);
         for (place, server) in survey.shown() {
-            needs.extend(server.needing_person().map(|op| OpRow::new(survey, place, op)));
-            open.extend(status::in_flight(server).map(|op| OpRow::new(survey, place, op)));
+            needs.extend(server.needing_person().map(|op| OpRow::new(place, op)));
+            open.extend(status::in_flight(server).map(|op| OpRow::new(place, op)));
             let shown = server
                 .state
                 .carriers

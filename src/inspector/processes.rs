@@ -40,7 +40,7 @@ impl Processes {
             let all = &server.state.processes;
             let ended = all.iter().rev().filter(|process| !process.is_running()).take(ENDED_LISTED);
             ranked.extend(all.running().chain(ended).filter_map(|process| {
-                let row = OpRow::new(survey, place, server.state.operation(process.number)?);
+                let row = OpRow::new(place, server.state.operation(process.number)?);
                 Some((!process.is_orphan(), !process.is_running(), Reverse(row)))
             }));
         }
@@ -59,7 +59,7 @@ impl App {
                 self.survey.servers.iter().position(|server| server.folder.tag == id.tag)?;
             let start = self.survey.servers[place].state.operation(id.number)?;
             (self.tab, self.console) =
-                (Tab::Processes, Some(Console::new(OpRow::new(&self.survey, place, start))));
+                (Tab::Processes, Some(Console::new(OpRow::new(place, start))));
         }
         let is_live = self.obstacle(Action::Input).is_none();
         let console = self.console.as_mut()?;

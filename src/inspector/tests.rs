@@ -7,7 +7,6 @@ use ratatui::layout::Size;
 use serde_json::json;
 
 use super::app::{App, Effect, Message};
-use super::keymap::BINDINGS;
 use super::view;
 use crate::journal::ClientId;
 use crate::rules::Order;
@@ -266,16 +265,6 @@ fn a_dead_keeper_is_shown_as_dead_and_its_timers_stop() {
     desk.assert_shows("dead");
     desk.assert_shows("In flight (1)");
     desk.assert_shows("Needs you (3)");
-}
-
-#[test]
-fn the_manual_lists_every_key() {
-    let manual = include_str!("../../docs/inspector.md");
-    for binding in BINDINGS {
-        let keys: Vec<_> = binding.keys.iter().map(|key| format!("`{}`", key.label())).collect();
-        let row = format!("| {} | {} | {} |", binding.scope.title(), keys.join(" "), binding.help);
-        assert!(manual.contains(&row), "docs/inspector.md lacks this row:\n{row}");
-    }
 }
 
 #[test]

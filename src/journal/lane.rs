@@ -12,7 +12,7 @@ use super::{LinkId, OpNumber, Secret};
 use crate::sys::clock::Time;
 
 /// Where a line stands in its file: its offset, and its length without the line feed.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Span(pub u64, pub u32);
 
 impl Span {
@@ -28,6 +28,12 @@ impl Span {
     pub fn end(self) -> u64 {
         self.0.saturating_add(u64::from(self.1) + 1)
     }
+}
+
+/// With which every line of either log begins.
+pub fn time_of(line: &[u8]) -> Option<Time> {
+    let rest = line.strip_prefix(br#"{"at":"#)?;
+    Some(Time(str::from_utf8(&rest[..memchr::memchr(b',', rest)?]).ok()?.parse().ok()?))
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,70 +1,31 @@
 //! An append-only file of lines, written a batch at a time.
 
-use std::fs::File;
-use std::io::{self, Write};
-
-use serde::{Deserialize, Serialize};
+use std::io;
 
 use super::Span;
-use crate::sys::files;
-use crate::sys::home::FORMAT;
 
 /// While the disk refuses writes, this much waits in memory. Lines beyond it are dropped.
 const MOST_UNWRITTEN: usize = 64 << 20;
 /// A buffer that one large message has grown is given back.
 const KEPT_CAPACITY: usize = 2 << 20;
 
-/// What a log is kept on: a file, or memory in tests.
+/// What a log is kept on: its files, which tests make fail.
 pub trait Medium {
-    fn size(&self) -> io::Result<u64>;
+    /// The offsets at which the live file begins and ends.
+    fn bounds(&self) -> io::Result<(u64, u64)>;
+    /// The live file's first line.
+    fn header(&self) -> String;
     fn append(&mut self, bytes: &[u8]) -> io::Result<usize>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
-    fn sync(&self) -> io::Result<()>;
-}
-
-impl Medium for File {
-    fn size(&self) -> io::Result<u64> {
-        Ok(self.metadata()?.len())
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.write(bytes)
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        files::read_exact_at(self, buffer, offset)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        self.sync_data()
-    }
-}
-
-/// Each file's first line.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Header<'a> {
-    lanewatch: &'a str,
-    format: u32,
-}
-
-impl Header<'_> {
-    /// Whether the line is a header. One of a later format is an error.
-    pub(super) fn check(line: &[u8]) -> io::Result<bool> {
-        match serde_json::from_slice::<Header<'_>>(line) {
-            Ok(Header { lanewatch, format }) if format > FORMAT => Err(io::Error::new(
-                io::ErrorKind::Unsupported,
-                format!(
-                    "the {lanewatch} has format {format}, and this lanewatch reads up to {FORMAT}; \
-                 upgrade lanewatch"
-                ),
-            )),
-            header => Ok(header.is_ok()),
-        }
-    }
+    fn sync(&mut self) -> io::Result<()>;
+    /// Goes on in a new, empty file.
+    fn seal(&mut self) -> io::Result<()>;
 }
 
 pub(super) struct Log<M> {
-    medium: M,
+    pub(super) medium: M,
+    /// Where the live file's header ends, or would.
+    first: u64,
     written: u64,
     unwritten: Vec<u8>,
     failing: bool,
@@ -72,22 +33,38 @@ pub(super) struct Log<M> {
 }
 
 impl<M: Medium> Log<M> {
-    /// Ends a line that a crash has torn, so that it stands alone.
-    pub(super) fn open(medium: M, kind: &str) -> io::Result<Log<M>> {
-        let written = medium.size()?;
-        let mut log = Log { medium, written, unwritten: Vec::new(), failing: false, dropped: 0 };
-        if written == 0 {
-            let header = Header { lanewatch: kind, format: FORMAT };
-            serde_json::to_writer(&mut log.unwritten, &header)?;
-        } else {
-            let start = log.read(Span(0, written.min(256) as u32))?;
-            Header::check(start.split(|byte| *byte == b'\n').next().unwrap_or_default())?;
-        }
-        if written == 0 || log.read(Span(written - 1, 1))? != b"\n" {
+    /// The first batch has the header, or ends a line that a crash has torn, so that it stands alone.
+    pub(super) fn open(medium: M) -> io::Result<Log<M>> {
+        let ((start, written), header) = (medium.bounds()?, medium.header());
+        let first = start + header.len() as u64;
+        let mut log =
+            Log { medium, first, written, unwritten: Vec::new(), failing: false, dropped: 0 };
+        if written == start {
+            log.unwritten = header.into();
+        } else if log.read(Span(written - 1, 1))? != b"\n" {
             log.unwritten.push(b'\n');
         }
-        log.commit(false)?;
         Ok(log)
+    }
+
+    /// Of the lines in the live file.
+    pub(super) fn live_size(&self) -> u64 {
+        self.written.saturating_sub(self.first)
+    }
+
+    /// Goes on in a new file, whose header begins the next batch. This batch must be empty, since
+    /// its lines have their places.
+    pub(super) fn seal(&mut self) -> io::Result<()> {
+        if self.live_size() > 0 {
+            self.medium.seal()?;
+            self.unwritten = self.medium.header().into();
+            self.first = self.written + self.unwritten.len() as u64;
+        }
+        Ok(())
+    }
+
+    pub(super) fn discard_batch(&mut self) {
+        self.unwritten.clear();
     }
 
     /// Adds a line to the batch. Its place is known before it is written, and holds even if the
@@ -128,7 +105,7 @@ impl<M: Medium> Log<M> {
         self.failing = true;
     }
 
-    /// The file's size, once everything pushed is in it.
+    /// The log's end, once everything pushed is in it.
     pub(super) fn committed_size(&self) -> Option<u64> {
         self.unwritten.is_empty().then_some(self.written)
     }

@@ -4,20 +4,26 @@
 
 mod bindings;
 mod event;
+mod header;
 mod ids;
+mod kept;
 pub mod lane;
+mod live;
 mod log;
 mod reader;
 mod recording;
 mod redact;
 mod secrets;
+mod segments;
 mod tail;
 mod words;
 
 pub use bindings::{Carrier, CarrierState, Opening, Pin, Risk, ThreadSettings, ThreadState};
 pub use event::{Entry, Event};
 pub use ids::{ClientId, LinkId, OpId, OpNumber};
-pub use lane::{Party, Span};
+pub use kept::{Kept, Pruning};
+pub use lane::{Party, Span, time_of};
+pub use live::{LiveFile, seal_unattended};
 pub use log::Medium;
 pub use reader::Lane;
 pub use recording::Recording;
@@ -25,5 +31,6 @@ pub use secrets::{
     Secret, is_secret_name, secrets_in_command, secrets_in_header, secrets_in_json,
     secrets_in_variable,
 };
+pub use segments::{Segment, Segments};
 pub use tail::Tail;
 pub use words::{Action, GiveUp, LinkState, Retry, Verdict, WarnReason};

@@ -1,39 +1,70 @@
 //! Reading the lines that the journal points to.
 
-use std::fs::File;
-use std::path::PathBuf;
+use anyhow::{Context, Result};
 
-use anyhow::Result;
-
+use super::kept::{Kept, Place};
 use super::lane::Record;
-use super::{OpNumber, Span};
-use crate::sys::files;
+use super::segments::Segment;
+use super::{OpNumber, Segments, Span};
 use crate::sys::home::ServerFolder;
 
 /// A server's lane. It holds descriptors from its first read on, so it is for one job, not to keep.
 pub struct Lane {
-    path: PathBuf,
-    file: Option<File>,
+    log: Segments,
+    last_read: Option<Segment>,
+    kept: Option<(Kept, Vec<Place>)>,
 }
 
 impl Lane {
     pub fn of(folder: &ServerFolder) -> Lane {
-        Lane { path: folder.lane(), file: None }
+        Lane::new(Segments::lane(folder))
     }
 
+    pub(super) fn new(log: Segments) -> Lane {
+        Lane { log, last_read: None, kept: None }
+    }
+
+    /// The span may be only the beginning of its line.
     pub fn line(&mut self, span: Span) -> Result<Vec<u8>> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            unopened => unopened.insert(File::open(&self.path)?),
-        };
-        anyhow::ensure!(span.end() <= file.metadata()?.len(), "the lane ends before this message");
-        let mut line = vec![0; span.length()];
-        files::read_exact_at(file, &mut line, span.offset())?;
-        Ok(line)
+        let holds = |segment: &&Segment| segment.holds(span);
+        if self.last_read.as_ref().filter(holds).is_none() && self.kept_place(span).is_none() {
+            self.last_read = self.log.reaching(span.offset())?;
+        }
+        if let Some(segment) = self.last_read.as_ref().filter(holds) {
+            let mut line = vec![0; span.length()];
+            segment.read_at(&mut line, span.offset())?;
+            return Ok(line);
+        }
+        if self.kept_place(span).is_none() {
+            self.open_kept()?;
+        }
+        let is_pruned = self.kept.iter().any(|(kept, _)| span.offset() < kept.pruning.until);
+        let (kept, place) = self.kept_place(span).context(match is_pruned {
+            true => "this message has been pruned",
+            false => "the lane ends before this message",
+        })?;
+        Ok(kept.line(place)?)
     }
 
     /// One of an operation's messages, as stored.
     pub fn message(&mut self, op: OpNumber, span: Span) -> Result<String> {
         Ok(Record::parse_for(op, &self.line(span)?)?.content().to_owned())
+    }
+
+    fn open_kept(&mut self) -> Result<()> {
+        let is_new = |new: &Kept| self.kept.iter().all(|(old, _)| old.pruning != new.pruning);
+        if let Some(kept) = Kept::open(&self.log)?.filter(is_new) {
+            let places = kept.places()?;
+            self.kept = Some((kept, places));
+        }
+        Ok(())
+    }
+
+    fn kept_place(&self, span: Span) -> Option<(&Kept, Place)> {
+        let (kept, places) = self.kept.as_ref()?;
+        let index =
+            places.binary_search_by_key(&span.offset(), |(whole, _)| whole.offset()).ok()?;
+        let (whole, position) = places[index];
+        (span.length() <= whole.length()).then_some((kept, (span, position)))
     }
 }

@@ -24,11 +24,10 @@ pub struct Recording<M> {
 
 impl<M: Medium> Recording<M> {
     pub fn open(lane: M, journal: M, salt: Salt) -> io::Result<Recording<M>> {
-        Ok(Recording {
-            lane: Log::open(lane, "lane")?,
-            journal: Log::open(journal, "journal")?,
-            redactor: Redactor::new(salt),
-        })
+        let (lane, journal) = (Log::open(lane)?, Log::open(journal)?);
+        let mut recording = Recording { lane, journal, redactor: Redactor::new(salt) };
+        recording.commit(false)?;
+        Ok(recording)
     }
 
     /// Keeps these values out of both files from now on.
@@ -99,6 +98,23 @@ impl<M: Medium> Recording<M> {
     pub fn commit(&mut self, sync: bool) -> io::Result<()> {
         self.lane.commit(sync).inspect_err(|_| self.journal.hold_back())?;
         self.journal.commit(sync)
+    }
+
+    /// Of the lines in both live files.
+    pub fn live_size(&self) -> u64 {
+        self.lane.live_size() + self.journal.live_size()
+    }
+
+    /// Goes on in new files, so that pruning can have the old ones.
+    pub fn seal(&mut self) -> io::Result<()> {
+        self.commit(false)?;
+        self.lane.seal()?;
+        self.journal.seal()?;
+        self.commit(false)
+    }
+
+    pub fn media(&mut self) -> [&mut M; 2] {
+        [&mut self.lane.medium, &mut self.journal.medium]
     }
 
     /// How many lines were dropped since the last call.

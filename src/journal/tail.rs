@@ -1,57 +1,77 @@
-//! Following a file of lines while its keeper appends to it.
+//! Following a log from file to file, while its keeper appends to it and pruning shortens it.
 
-use std::fs::{self, File};
-use std::io;
-use std::path::PathBuf;
+use std::{io, mem, vec};
 
-use super::Span;
-use super::log::Header;
-use crate::sys::files;
+use super::kept::{Kept, Place};
+use super::segments::{Kind, Segment};
+use super::{Segments, Span};
 use crate::sys::home::ServerFolder;
 
 const CHUNK: u64 = 256 << 10;
+const KEPT_LINES_AT_ONCE: usize = 256;
 
+/// An empty one stands for a part of the log that is missing, and was not pruned.
 pub struct TailLine<'a> {
     pub span: Span,
     pub bytes: &'a [u8],
 }
 
+/// Holds no descriptor while it waits, so that many quiet servers cost none.
 #[derive(Debug)]
 pub struct Tail {
-    /// Opened only when it has grown, so that many quiet servers cost no descriptors.
-    path: PathBuf,
+    log: Segments,
     /// Where the next unseen line begins.
     offset: u64,
     /// What has been read of that line.
     partial: Vec<u8>,
     /// Whether that line began before `offset`.
     mid_line: bool,
+    /// Whether it has read from the start, and so needs to hear what is pruned later.
+    is_whole: bool,
+    /// The last round of pruning that it knows of, and that round's lines that are still to give.
+    round: u64,
+    kept: Option<(Kept, vec::IntoIter<Place>)>,
+    starts_over: bool,
 }
 
 impl Tail {
     /// From the line that begins at `offset`.
     pub fn journal(folder: &ServerFolder, offset: u64) -> Tail {
-        Tail::new(folder.journal(), offset)
+        Tail::new(Segments::journal(folder), offset)
     }
 
     /// From the line that begins at `offset`.
     pub fn lane(folder: &ServerFolder, offset: u64) -> Tail {
-        Tail::new(folder.lane(), offset)
+        Tail::new(Segments::lane(folder), offset)
     }
 
-    fn new(path: PathBuf, offset: u64) -> Tail {
-        Tail { path, offset, partial: Vec::new(), mid_line: false }
+    fn new(log: Segments, offset: u64) -> Tail {
+        Tail {
+            log,
+            offset,
+            partial: Vec::new(),
+            mid_line: false,
+            is_whole: offset == 0,
+            round: 0,
+            kept: None,
+            starts_over: false,
+        }
     }
 
-    /// Begins with the first line that lies wholly within the file's last `bytes`.
+    /// Begins with the first line that lies wholly within the lane's last `bytes`.
     pub fn lane_near_end(folder: &ServerFolder, bytes: u64) -> Tail {
-        let path = folder.lane();
-        let offset = fs::metadata(&path).map_or(0, |file| file.len().saturating_sub(bytes));
-        Tail { mid_line: offset > 0, ..Tail::new(path, offset) }
+        let offset = Segments::lane(folder).end().unwrap_or(0).saturating_sub(bytes);
+        Tail { mid_line: offset > 0, ..Tail::lane(folder, offset) }
     }
 
     pub fn offset(&self) -> u64 {
         self.offset
+    }
+
+    /// Whether pruning has overtaken this reader of a journal. What it has folded is then of no
+    /// use, and the lines to come are those that a new reader would get.
+    pub fn take_start_over(&mut self) -> bool {
+        mem::take(&mut self.starts_over)
     }
 
     /// Bytes at the end with no line feed after them: a line being written, or a torn one.
@@ -62,25 +82,85 @@ impl Tail {
 
     /// Reads one chunk, gives each line that it completes, and says whether there was anything.
     pub fn advance(&mut self, mut each: impl FnMut(TailLine<'_>)) -> io::Result<bool> {
-        let known = self.partial.len();
-        let position = self.offset + known as u64;
-        let fresh = fs::metadata(&self.path)?.len().saturating_sub(position).min(CHUNK) as usize;
-        if fresh == 0 {
-            return Ok(false);
+        if let Some((kept, places)) = &mut self.kept {
+            for place in places.take(KEPT_LINES_AT_ONCE) {
+                each(TailLine { span: place.0, bytes: &kept.line(place)? });
+            }
+            self.kept.take_if(|(_, places)| places.len() == 0);
+            return Ok(true);
         }
-        let file = File::open(&self.path)?;
+        // In this order, because pruning says what it keeps before it removes a file.
+        let segment = self.log.reaching(self.position())?;
+        if self.notice_pruning()? {
+            return Ok(true);
+        }
+        match segment {
+            Some(segment) => self.read(&segment, each),
+            None if self.position() == 0 => Err(io::ErrorKind::NotFound.into()),
+            None => Ok(false),
+        }
+    }
+
+    pub fn read_to_end(&mut self, mut each: impl FnMut(TailLine<'_>)) -> io::Result<()> {
+        while self.advance(&mut each)? {}
+        Ok(())
+    }
+
+    fn position(&self) -> u64 {
+        self.offset + self.partial.len() as u64
+    }
+
+    fn skip_to(&mut self, offset: u64) {
+        (self.offset, self.partial, self.mid_line) = (offset, Vec::new(), false);
+    }
+
+    fn notice_pruning(&mut self) -> io::Result<bool> {
+        let Some(kept) = Kept::open(&self.log)?.filter(|kept| kept.pruning.round != self.round)
+        else {
+            return Ok(false);
+        };
+        let (is_behind, mut places) = (self.offset < kept.pruning.until, kept.places()?);
+        match self.log.kind {
+            Kind::Lane => places.retain(|(span, _)| span.offset() >= self.offset),
+            Kind::Journal if is_behind => {
+                (self.starts_over, self.is_whole) = (self.offset > 0, true)
+            }
+            // The first is the event that says what is gone.
+            Kind::Journal => places.truncate(self.is_whole.into()),
+        }
+        if is_behind {
+            self.skip_to(kept.pruning.until);
+        }
+        self.round = kept.pruning.round;
+        self.kept = Some((kept, places.into_iter()));
+        Ok(true)
+    }
+
+    fn read(&mut self, segment: &Segment, mut each: impl FnMut(TailLine<'_>)) -> io::Result<bool> {
+        if self.offset < segment.start && !self.mid_line {
+            let span = Span(self.offset, self.partial.len() as u32);
+            each(TailLine { span, bytes: &self.partial });
+        }
+        let has_moved = self.offset < segment.first;
+        if has_moved {
+            self.skip_to(segment.first);
+        }
+        let (known, position) = (self.partial.len(), self.position());
+        let fresh = segment.end.saturating_sub(position).min(CHUNK) as usize;
+        if fresh == 0 {
+            return Ok(has_moved);
+        }
         self.partial.resize(known + fresh, 0);
-        files::read_exact_at(&file, &mut self.partial[known..], position)
+        segment
+            .read_at(&mut self.partial[known..], position)
             .inspect_err(|_| self.partial.truncate(known))?;
         let mut start = 0;
         for end in memchr::memchr_iter(b'\n', &self.partial[known..]).map(|found| known + found) {
-            let span = Span(self.offset + start as u64, (end - start) as u32);
-            let bytes = &self.partial[start..end];
-            start = end + 1;
-            let is_header = span.offset() == 0 && Header::check(bytes)?;
-            if !std::mem::take(&mut self.mid_line) && !is_header {
-                each(TailLine { span, bytes });
+            if !mem::take(&mut self.mid_line) {
+                let span = Span(self.offset + start as u64, (end - start) as u32);
+                each(TailLine { span, bytes: &self.partial[start..end] });
             }
+            start = end + 1;
         }
         if start > 0 {
             self.offset += start as u64;
@@ -88,10 +168,5 @@ impl Tail {
             self.partial = self.partial[start..].to_vec();
         }
         Ok(true)
-    }
-
-    pub fn read_to_end(&mut self, mut each: impl FnMut(TailLine<'_>)) -> io::Result<()> {
-        while self.advance(&mut each)? {}
-        Ok(())
     }
 }

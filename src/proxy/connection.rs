@@ -106,6 +106,11 @@ async fn converse(
             let _ = inbox.send(Input::Order(order, reply)).await;
             writer.write_all(&line(&replied.await?)).await?;
         }
+        Request::Seal => {
+            let (reply, replied) = oneshot::channel();
+            let _ = inbox.send(Input::Seal(reply)).await;
+            writer.write_all(&line(&replied.await?)).await?;
+        }
         Request::Attach(launch) => {
             let (admitted, admission) = oneshot::channel();
             let (to_server, outbox) = (Valve::default(), Outbox::spawn(writer, Arc::default()));

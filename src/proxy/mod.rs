@@ -34,6 +34,10 @@ enum Input {
     Attach(Box<Launch>, connection::Shim),
     Order(Order, oneshot::Sender<Reply>),
     Recalled(OpNumber, Box<State>, Order, oneshot::Sender<Reply>),
+    Seal(oneshot::Sender<Reply>),
+    /// With what went wrong, if anything did.
+    Swept(Option<String>),
+    Alerted(Option<String>),
     FromClient(ClientId, Vec<u8>),
     StdinClosed(ClientId),
     /// With the most lines that the shim can have written.

@@ -1,8 +1,7 @@
 //! A keeper's start: the lock, the files, what the last keeper left, and the socket.
 
-use std::fs::{self, File};
-use std::io;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
@@ -10,16 +9,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 
 use super::http::{self, Serving, Upstream};
-use super::keeper::Keeper;
+use super::keeper::{Attention, Keeper};
 use super::{Inbox, Input, child};
 use crate::config::Target;
-use crate::journal::Recording;
+use crate::journal::{LiveFile, Recording, Segments};
 use crate::rules::Engine;
 use crate::state::checkpoint::{self, LaneTail};
 use crate::sys::clock::Time;
 use crate::sys::home::{Home, ServerFolder};
 use crate::sys::process::{self, Leader};
-use crate::sys::{files, socket, stdio};
+use crate::sys::{socket, stdio};
 
 /// Reads that may wait for the keeper's loop before their readers pause.
 const INBOX: usize = 64;
@@ -74,10 +73,9 @@ fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
     let unwritable = || unwritable(folder);
     process::raise_descriptor_limit();
     process::survive_file_size_limit()?;
-    let lane = files::open_log(&folder.lane()).with_context(unwritable)?;
-    let journal = files::open_log(&folder.journal()).with_context(unwritable)?;
     let salt = folder.home().salt()?;
-    let recording = match Recording::open(lane.try_clone()?, journal.try_clone()?, salt.clone()) {
+    let [lane, journal] = Segments::both(folder).map(LiveFile::open);
+    let recording = match lane.and_then(|lane| Recording::open(lane, journal?, salt.clone())) {
         Err(error) if error.kind() == io::ErrorKind::Unsupported => return Err(error.into()),
         recording => recording.with_context(unwritable)?,
     };
@@ -86,19 +84,15 @@ fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
     let tail = LaneTail::read(folder, &state)?;
     let on_record = state.links.values().filter_map(|link| link.process.clone());
     let leftovers: Vec<_> = on_record.filter(Leader::is_running).collect();
-    let engine =
+    let attention = Attention::new(&state, folder.tag, Time::now());
+    let mut engine =
         Engine::start(Time::now(), (folder.tag, salt, std::process::id()), state, recording, tail);
+    engine.flush();
 
     let listener = socket::listen(&folder.socket()).with_context(unwritable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(run_tasks(
-        folder.clone(),
-        engine,
-        [lane, journal],
-        listener,
-        leftovers,
-        front,
-    ));
+    let outcome =
+        runtime.block_on(run_tasks(folder.clone(), engine, attention, listener, leftovers, front));
     // A lookup of a host name cannot be cancelled, and is not waited for.
     runtime.shutdown_background();
     outcome
@@ -106,8 +100,8 @@ fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
 
 async fn run_tasks(
     folder: ServerFolder,
-    engine: Engine<File>,
-    logs: [File; 2],
+    engine: Engine<LiveFile>,
+    attention: Attention,
     listener: socket::Listener,
     leftovers: Vec<Leader>,
     front: Option<Front>,
@@ -122,7 +116,7 @@ async fn run_tasks(
             let _ = inbox.send(Input::Terminate).await;
         });
     }
-    let mut keeper = Keeper::new(folder.clone(), engine, logs, inbox.clone());
+    let mut keeper = Keeper::new(folder.clone(), engine, attention, inbox.clone());
     leftovers.into_iter().for_each(|leader| keeper.end_leftover(leader));
     match front {
         None => stdio::release_stderr()?,

@@ -208,6 +208,10 @@ impl<M: Medium> Engine<M> {
         &self.state
     }
 
+    pub fn recording(&mut self) -> &mut Recording<M> {
+        &mut self.recording
+    }
+
     /// Whether there is no client and no server process.
     pub fn is_idle(&self) -> bool {
         self.clients.is_empty() && self.links.is_empty()

@@ -4,21 +4,20 @@
 //! over, and the journal is folded from its start.
 
 use std::borrow::Cow;
-use std::collections::BTreeSet;
 use std::{fs, io};
 
 use serde::{Deserialize, Serialize};
 
 use super::State;
 use crate::journal::lane::Record;
-use crate::journal::{Entry, OpNumber, Party, Span, Tail};
+use crate::journal::{Entry, OpNumber, Party, Segments, Span, Tail};
 use crate::sys::files;
 use crate::sys::home::{FORMAT, ServerFolder};
 use crate::wire::mcp::Outcome;
 use crate::wire::message::Message;
 
 /// Operations that a fold from the start gathers before it forgets the settled ones.
-const FORGET_EVERY: usize = 50_000;
+const FORGET_EVERY: usize = 20_000;
 
 #[derive(Serialize, Deserialize)]
 struct Checkpoint<'a> {
@@ -36,7 +35,7 @@ pub fn save(folder: &ServerFolder, state: &State, journal_size: u64) -> io::Resu
 
 /// The state at the journal's end.
 pub fn restore(folder: &ServerFolder) -> io::Result<State> {
-    let journal_size = fs::metadata(folder.journal())?.len();
+    let journal_size = Segments::journal(folder).end()?;
     let saved = fs::read(folder.checkpoint())
         .ok()
         .and_then(|bytes| serde_json::from_slice::<Checkpoint<'_>>(&bytes).ok())
@@ -44,7 +43,7 @@ pub fn restore(folder: &ServerFolder) -> io::Result<State> {
         .filter(|saved| saved.journal_size <= journal_size);
     match saved {
         Some(saved) => fold(folder, saved.state.into_owned(), saved.journal_size, None),
-        None => fold(folder, State::default(), 0, None),
+        None => refold(folder),
     }
 }
 
@@ -76,6 +75,11 @@ impl LaneTail {
     }
 }
 
+/// The same without the checkpoint, which knows nothing of pruning.
+pub(super) fn refold(folder: &ServerFolder) -> io::Result<State> {
+    fold(folder, State::default(), 0, None)
+}
+
 /// Folds the whole journal for the sake of one operation that the keeper has forgotten.
 pub fn recall(folder: &ServerFolder, op: OpNumber) -> io::Result<State> {
     fold(folder, State::default(), 0, Some(op))
@@ -87,17 +91,36 @@ fn fold(
     offset: u64,
     wanted: Option<OpNumber>,
 ) -> io::Result<State> {
-    let mut forget_at = state.operations().len() + FORGET_EVERY;
-    Tail::journal(folder, offset).read_to_end(|line| {
+    let (mut journal, mut forgetter) = (Tail::journal(folder, offset), Forgetter::default());
+    while journal.advance(|line| {
         let Ok(entry) = serde_json::from_slice::<Entry>(line.bytes) else { return };
         state.apply(&entry);
-        if state.operations().len() >= forget_at {
-            // A cancellation that crossed an answer can still turn a recent delivery into a loss.
-            let recent = state.operations().iter().rev().take(FORGET_EVERY / 10);
-            let kept: BTreeSet<_> = recent.map(|op| op.number).chain(wanted).collect();
-            state.forget_settled(entry.at, kept);
-            forget_at = state.operations().len() + FORGET_EVERY;
+        forgetter.tend(&mut state, |_| wanted);
+    })? {
+        if journal.take_start_over() {
+            state = State::default();
         }
-    })?;
+    }
     Ok(state)
+}
+
+/// Keeps a long fold's memory level.
+#[derive(Default)]
+pub(super) struct Forgetter {
+    left_last_time: usize,
+}
+
+impl Forgetter {
+    pub fn tend<Wanted>(&mut self, state: &mut State, wanted: impl FnOnce(&State) -> Wanted)
+    where
+        Wanted: IntoIterator<Item = OpNumber>,
+    {
+        if state.operations().len() >= 2 * self.left_last_time + FORGET_EVERY {
+            // A cancellation that crossed an answer can still turn a recent delivery into a loss.
+            let recent = state.operations().iter().rev().take(FORGET_EVERY / 4);
+            let kept = recent.map(|op| op.number).chain(wanted(state)).collect();
+            state.forget_settled(state.last_event, kept);
+            self.left_last_time = state.operations().len();
+        }
+    }
 }

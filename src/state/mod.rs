@@ -10,14 +10,17 @@ mod elsewhere;
 pub mod filter;
 mod fold;
 mod keys;
+mod need;
 mod operation;
 mod process;
+pub mod retention;
 mod server;
 mod survey;
 
 pub use bindings::{Binding, Thread};
 pub use elsewhere::{FoundThread, find_thread};
 pub use fold::State;
+pub use need::Need;
 pub use operation::{OpState, Operation, Progress};
 pub use process::{Chunk, Process, ProcessState, UNCLAIMED_AFTER};
 pub use server::{Client, Definition, Happening, Link, Stored, TimelineEntry, ToolChanges};

@@ -220,6 +220,11 @@ impl Processes {
         self.all.values_mut().for_each(|process| process.take_back(carrier));
     }
 
+    pub(super) fn retain(&mut self, stays: impl Fn(OpNumber) -> bool) {
+        self.all.retain(|number, _| stays(*number));
+        self.running.retain(|number| stays(*number));
+    }
+
     pub(super) fn forget_settled(&mut self) {
         let mut surplus = (self.all.len() - self.running.len()).saturating_sub(ENDED_KEPT);
         self.all.retain(|_, process| {

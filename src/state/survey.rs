@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail};
 use super::filter::Filter;
 use super::{Link, Operation, Process, State};
 use crate::config::Mode;
-use crate::journal::{Action, Entry, Lane, LinkState, OpId, OpNumber, Span, Tail};
+use crate::journal::{Action, Entry, Event, Lane, LinkState, OpId, OpNumber, Segments, Span, Tail};
 use crate::sys::clock::Time;
 use crate::sys::home::{Home, ServerFolder};
 use crate::text;
@@ -30,6 +30,8 @@ pub struct Server {
     pub fault: Option<String>,
     /// The keeper ended without closing its files.
     pub keeper_died: bool,
+    /// Changes whenever pruning has taken something out of the state.
+    pub edition: u32,
     journal: Tail,
     /// The state before the open operations of a dead keeper were cut off.
     as_journaled: Option<State>,
@@ -173,6 +175,7 @@ impl Server {
             unreadable: Vec::new(),
             fault: None,
             keeper_died: false,
+            edition: 0,
             as_journaled: None,
         }
     }
@@ -190,14 +193,14 @@ impl Server {
             .with_context(|| format!("there is no operation {id}; `lanewatch ops` lists them"))
     }
 
-    /// For an id that [`Server::of`] has found.
+    /// For an id that [`Server::of`] has found, until more is read.
     pub fn operation(&self, id: OpId) -> &Operation {
-        self.state.operation(id.number).expect("a reader's state forgets nothing")
+        self.state.operation(id.number).expect("nothing has been pruned since")
     }
 
     /// How much journal there is.
     pub fn recorded_bytes(&self) -> u64 {
-        self.folder.journal().metadata().map_or(0, |file| file.len())
+        Segments::journal(&self.folder).end().unwrap_or(0)
     }
 
     pub fn folded_bytes(&self) -> u64 {
@@ -226,23 +229,42 @@ impl Server {
                 }
             }
             Ok(changed) => return changed,
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return false,
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                if self.journal.offset() == 0 {
+                    return false;
+                }
+                self.journal = Tail::journal(&self.folder, 0);
+                self.start_over();
+            }
             Err(error) => self.fault = Some(format!("{}: {error}", self.folder.path.display())),
         }
         true
     }
 
     fn read(&mut self) -> io::Result<bool> {
-        self.journal.advance(|line| {
+        let has_read = self.journal.advance(|line| {
             if let Some(state) = self.as_journaled.take() {
                 (self.state, self.keeper_died) = (state, false);
             }
             self.unreadable.pop_if(|torn| torn.offset() == line.span.offset());
-            match serde_json::from_slice(line.bytes) {
-                Ok(entry) => self.state.apply(&entry),
+            match serde_json::from_slice::<Entry>(line.bytes) {
+                Ok(entry) => {
+                    self.edition += u32::from(matches!(entry.event, Event::Pruned { .. }));
+                    self.state.apply(&entry);
+                }
                 Err(_) => self.unreadable.push(line.span),
             }
-        })
+        })?;
+        if self.journal.take_start_over() {
+            self.start_over();
+        }
+        Ok(has_read)
+    }
+
+    fn start_over(&mut self) {
+        (self.state, self.as_journaled, self.keeper_died) = Default::default();
+        self.unreadable.clear();
+        self.edition += 1;
     }
 
     /// Shows what the next keeper will find: nobody is running the open operations.
@@ -325,11 +347,7 @@ impl Server {
     }
 
     pub fn needing_person(&self) -> impl Iterator<Item = &Operation> {
-        let state = &self.state;
-        let starts =
-            state.processes.running().filter_map(|process| state.operation(process.number));
-        let candidates = starts.filter(|op| !op.invites_retry()).chain(state.inviting_retry());
-        candidates.filter(|op| state.needs_person(op))
+        self.state.needing_person()
     }
 
     /// One of an operation's messages, as stored.

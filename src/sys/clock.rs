@@ -1,6 +1,6 @@
 //! Points in time, as the files store them.
 
-use std::ops::Add;
+use std::ops::{Add, Sub};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use jiff::tz::TimeZone;
@@ -14,7 +14,7 @@ pub struct Time(pub u64);
 
 impl Time {
     pub fn now() -> Time {
-        Time(0) + SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+        SystemTime::now().into()
     }
 
     /// Zero if the clock was set back in between.
@@ -39,5 +39,19 @@ impl Add<Duration> for Time {
 
     fn add(self, length: Duration) -> Time {
         Time(self.0.saturating_add(length.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl Sub<Duration> for Time {
+    type Output = Time;
+
+    fn sub(self, length: Duration) -> Time {
+        Time(self.0.saturating_sub(length.as_micros().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+impl From<SystemTime> for Time {
+    fn from(time: SystemTime) -> Time {
+        Time(0) + time.duration_since(UNIX_EPOCH).unwrap_or_default()
     }
 }

@@ -1,7 +1,7 @@
 //! Files and folders that only their owner can read.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -22,6 +22,33 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     draft.write_all(content)?;
     draft.persist(path)?;
     Ok(())
+}
+
+/// The same, also across a power cut. The draft has a fixed name, so that crashes leave only one.
+pub fn replace_durably(
+    path: &Path,
+    draft: &Path,
+    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+) -> io::Result<()> {
+    let file =
+        OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
+    let mut out = BufWriter::new(file);
+    write(&mut out)
+        .and_then(|()| out.into_inner()?.sync_data())
+        .and_then(|()| fs::rename(draft, path))
+        .inspect_err(|_| _ = fs::remove_file(draft))?;
+    File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+}
+
+pub fn is_full(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded)
+}
+
+pub fn open_if_there(path: &Path) -> io::Result<Option<File>> {
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        file => file.map(Some),
+    }
 }
 
 pub fn read_exact_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {

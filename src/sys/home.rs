@@ -8,9 +8,10 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::clock::Time;
 use super::files;
 
-/// The version of every file that lanewatch writes.
+/// The version of the small files. The logs have their own.
 pub const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug)]
@@ -69,8 +70,7 @@ impl Home {
 
     fn claim_under_lock(&self, name: &str, definition: &[&[u8]]) -> Result<ServerFolder> {
         files::create_folder(&self.servers_folder())?;
-        let lock = files::open_log(&self.root.join("lock"))?;
-        lock.lock()?;
+        let _lock = self.lock("lock")?;
         if !self.salt_file().exists() {
             let file = SaltFile { format: FORMAT, salt: Salt(random_hex()?) };
             files::replace(&self.salt_file(), &serde_json::to_vec(&file)?)?;
@@ -82,11 +82,46 @@ impl Home {
         if let Some(folder) = known {
             return Ok(folder.clone());
         }
-        let tag = Tag(folders.last().map_or(1, |newest| newest.tag.0 + 1));
+        let tag =
+            Tag(folders.last().map_or(0, |newest| newest.tag.0).max(self.removals().last_tag) + 1);
         let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
         let path = self.servers_folder().join(format!("{tag}-{slug}{suffix}"));
         files::create_folder(&path)?;
         Ok(ServerFolder { tag, path })
+    }
+
+    /// Waits for the lock, which lasts as long as the file is open.
+    pub fn lock(&self, name: &str) -> io::Result<File> {
+        let file = files::open_log(&self.root.join(name))?;
+        file.lock()?;
+        Ok(file)
+    }
+
+    /// Removes a folder that recorded nothing after `until`. The caller holds the folder's lock.
+    pub fn remove(&self, folder: &ServerFolder, until: Time) -> io::Result<()> {
+        let (_lock, before) = (self.lock("lock")?, self.removals());
+        let (until, last_tag) = (before.until.max(Some(until)), before.last_tag.max(folder.tag.0));
+        let removals = serde_json::to_vec(&Removals { format: FORMAT, until, last_tag })?;
+        files::replace(&self.removals_file(), &removals)?;
+        // Out of sight in one step, so that no reader finds half a folder.
+        let trash = self.root.join("trash");
+        let _ = fs::remove_dir_all(&trash);
+        fs::rename(&folder.path, &trash)?;
+        fs::remove_dir_all(&trash)
+    }
+
+    /// The time before which whole servers may have been pruned.
+    pub fn pruned_until(&self) -> Option<Time> {
+        self.removals().until
+    }
+
+    fn removals(&self) -> Removals {
+        let bytes = fs::read(self.removals_file()).unwrap_or_default();
+        serde_json::from_slice(&bytes).unwrap_or_default()
+    }
+
+    fn removals_file(&self) -> PathBuf {
+        self.root.join("pruned.json")
     }
 
     pub fn salt(&self) -> Result<Salt> {
@@ -99,6 +134,14 @@ impl Home {
     fn salt_file(&self) -> PathBuf {
         self.root.join("salt.json")
     }
+}
+
+/// What is remembered of the folders that pruning has removed, so that no id is used twice.
+#[derive(Default, Serialize, Deserialize)]
+struct Removals {
+    format: u32,
+    until: Option<Time>,
+    last_tag: u32,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -197,6 +240,12 @@ impl ServerFolder {
             Err(TryLockError::WouldBlock) => Ok(None),
             Err(TryLockError::Error(error)) => Err(error),
         }
+    }
+
+    /// Of all its files.
+    pub fn size(&self) -> u64 {
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        entries.filter_map(|entry| Some(entry.metadata().ok()?.len())).sum()
     }
 
     pub fn has_keeper(&self) -> bool {

@@ -1,6 +1,9 @@
 //! Starting processes apart from the agent, and ending their groups.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
@@ -98,7 +101,7 @@ impl Inheritance {
 
     /// Makes the command lead a new process group, under the name that the user gave it.
     #[allow(unsafe_code)]
-    pub fn bequeath(self, command: &mut Command, name: &std::ffi::OsStr) {
+    pub fn bequeath(self, command: &mut Command, name: &OsStr) {
         command.process_group(0).arg0(name);
         // SAFETY: the closure allocates nothing, and makes only bare system calls.
         unsafe {
@@ -140,6 +143,15 @@ pub fn spawn_detached(command: &mut Command) -> io::Result<Child> {
     let mut go_between = command.spawn()?;
     go_between.wait()?;
     Ok(go_between)
+}
+
+/// Where this program is installed. After an upgrade, that is the new release.
+pub fn own_program() -> io::Result<PathBuf> {
+    let path = std::env::current_exe()?;
+    // Linux marks the path of a program whose file has been replaced.
+    let replaced =
+        path.as_os_str().as_bytes().strip_suffix(b" (deleted)").filter(|_| !path.exists());
+    Ok(replaced.map_or(path.clone(), |name| OsStr::from_bytes(name).into()))
 }
 
 /// Returns only if the program cannot be run.

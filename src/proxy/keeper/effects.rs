@@ -29,10 +29,11 @@ impl Keeper {
         if self.links.len() != self.engine.link_count() {
             self.links.retain(|id, _| self.engine.has_link(*id));
         }
+        let is_outrunning = self.is_outrunning_sweep(now);
         for (id, link) in &mut self.links {
             link.child.iter_mut().for_each(Child::flush);
             if self.sessions.is_none() {
-                link.own_backlog.set_held(self.engine.is_backlogged(*id));
+                link.own_backlog.set_held(is_outrunning || self.engine.is_backlogged(*id));
             }
         }
         for (reply, outcome) in self.replies.drain(..) {
@@ -103,6 +104,13 @@ impl Keeper {
         let text = format!("lanewatch: {}\n", text::printable(text));
         self.sessions.iter_mut().for_each(|sessions| sessions.say(&text));
         self.with_shim(client, |shim| shim.send(Kind::Stderr, text.as_bytes()));
+    }
+
+    pub(super) fn tell_everyone(&mut self, text: &str) {
+        let clients: Vec<_> = self.clients.keys().copied().collect();
+        // Under `serve` there is one stderr, and no shim.
+        let serve = self.sessions.is_some().then(ClientId::default);
+        clients.into_iter().chain(serve).for_each(|client| self.tell(client, text));
     }
 
     fn with_child(&mut self, link: LinkId, act: impl FnOnce(&mut Child)) {

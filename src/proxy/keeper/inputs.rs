@@ -108,6 +108,11 @@ impl Keeper {
                 self.carry_out(now);
                 self.checkpoint();
             }
+            Input::Seal(reply) => {
+                let _ = reply.send(self.seal().map(|()| None).map_err(|error| error.to_string()));
+            }
+            Input::Swept(trouble) => self.swept(trouble),
+            Input::Alerted(trouble) => self.alerted(trouble),
             Input::ThreadFound(link, thread, found) => {
                 _ = engine.thread_found(now, link, &thread, found.map(|found| *found))
             }

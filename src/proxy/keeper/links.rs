@@ -40,6 +40,8 @@ pub struct Linked {
 
 impl Keeper {
     pub(super) fn define(&mut self, now: Time, launch: &Launch, listen: Option<String>) {
+        self.upkeep.retain(now, launch.settings.retain);
+        self.attention.adopt(launch);
         let (command, mut secrets) = secrets_in_command(&launch.target.words());
         for (name, value) in &launch.environment {
             secrets.extend(secrets_in_variable(&name.to_string_lossy(), &value.to_string_lossy()));

@@ -1,27 +1,28 @@
 //! The keeper's loop: bytes in, through the rules, to the files, and out.
 
+mod attention;
 mod effects;
 mod inputs;
 mod links;
 mod sessions;
+mod upkeep;
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::{JoinHandle, spawn_blocking};
+use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
+pub use self::attention::Attention;
 use self::links::Linked;
 use self::sessions::Sessions;
+use self::upkeep::Upkeep;
 use super::connection::Shim;
 use super::{Inbox, Input};
 use crate::control::Reply;
-use crate::journal::{ClientId, LinkId};
+use crate::journal::{ClientId, LinkId, LiveFile, Medium};
 use crate::rules::Engine;
-use crate::state::checkpoint;
 use crate::sys::clock::Time;
 use crate::sys::home::ServerFolder;
 use crate::sys::process::Leader;
@@ -31,16 +32,15 @@ use crate::wire::lines::Splitter;
 const CHORES_DELAY: Duration = Duration::from_millis(500);
 /// How long a new keeper waits for whoever started it.
 const FIRST_CONTACT: Duration = Duration::from_secs(5);
-/// The journal growth between checkpoints, which bounds both memory and the next start.
-const CHECKPOINT_EVERY: u64 = 4 << 20;
 /// The loop looks at the clock this often. A gap well beyond that is the machine having slept.
 const LONGEST_NAP: Duration = Duration::from_secs(5);
 const JUMP: Duration = Duration::from_secs(20);
 
 pub struct Keeper {
     folder: ServerFolder,
-    engine: Engine<File>,
-    logs: Arc<[File; 2]>,
+    engine: Engine<LiveFile>,
+    upkeep: Upkeep,
+    attention: Attention,
     inbox: Inbox,
     clients: BTreeMap<ClientId, Attached>,
     links: BTreeMap<LinkId, Linked>,
@@ -51,9 +51,6 @@ pub struct Keeper {
     stays_until: Option<Time>,
     leaves_at: Option<Time>,
     chores_at: Option<Time>,
-    syncing: Option<JoinHandle<()>>,
-    synced: Option<u64>,
-    checkpointed: u64,
     /// Replies that wait for their orders to be written.
     replies: Vec<(oneshot::Sender<Reply>, Reply)>,
 }
@@ -66,15 +63,15 @@ struct Attached {
 impl Keeper {
     pub fn new(
         folder: ServerFolder,
-        engine: Engine<File>,
-        logs: [File; 2],
+        engine: Engine<LiveFile>,
+        attention: Attention,
         inbox: Inbox,
     ) -> Keeper {
         Keeper {
             folder,
-            checkpointed: logs[1].metadata().map_or(0, |journal| journal.len()),
+            upkeep: Upkeep::new(&engine),
             engine,
-            logs: Arc::new(logs),
+            attention,
             inbox,
             clients: BTreeMap::new(),
             links: BTreeMap::new(),
@@ -83,8 +80,6 @@ impl Keeper {
             stays_until: Some(Time::now() + FIRST_CONTACT),
             leaves_at: None,
             chores_at: None,
-            syncing: None,
-            synced: None,
             replies: Vec::new(),
         }
     }
@@ -116,13 +111,7 @@ impl Keeper {
             self.carry_out(now);
             self.chores(now);
 
-            self.stays_until.take_if(|until| *until <= now);
-            let is_unneeded = self.errands == 0 || self.leaves_at.is_some_and(|at| at <= now);
-            if self.engine.is_idle()
-                && is_unneeded
-                && self.stays_until.is_none()
-                && self.sessions.is_none()
-            {
+            if self.may_leave(now) {
                 return self;
             }
             let changes = self.links.values().filter_map(|link| link.restarts_at).min();
@@ -130,7 +119,7 @@ impl Keeper {
                 [self.chores_at, self.stays_until, self.leaves_at.filter(|at| *at > now), changes];
             let next = own
                 .into_iter()
-                .chain([self.engine.next_deadline()])
+                .chain([self.engine.next_deadline(), self.upkeep.next_deadline(now)])
                 .flatten()
                 .fold(now + LONGEST_NAP, Time::min);
             // An alarm that rings early does no harm, and moving it costs time on every call.
@@ -148,45 +137,31 @@ impl Keeper {
 
     pub fn close(mut self) {
         self.engine.stop(Time::now());
-        self.logs.iter().for_each(|log| _ = log.sync_data());
+        self.engine.recording().media().into_iter().for_each(|file| _ = file.sync());
         self.checkpoint();
     }
 
     /// What follows traffic but need not hold it up. An idle keeper has no chores.
     fn chores(&mut self, now: Time) {
-        if self
-            .engine
-            .journal_size()
-            .is_some_and(|size| size >= self.checkpointed + CHECKPOINT_EVERY)
-        {
-            self.checkpoint();
+        self.tend_files(now);
+        if self.chores_at.take_if(|at| *at <= now).is_some() {
+            self.check_folders(now);
+            self.carry_out(now);
+            self.announce(now);
+            self.begin_sync();
         }
-        let recorded = self.engine.recorded_size();
-        if recorded.is_none() || recorded != self.synced {
+        if !self.is_synced() {
             self.chores_at.get_or_insert(now + CHORES_DELAY);
-        }
-        if self.chores_at.take_if(|at| *at <= now).is_none() {
-            return;
-        }
-        self.check_folders(now);
-        self.carry_out(now);
-        if self.syncing.as_ref().is_none_or(|sync| sync.is_finished()) {
-            let logs = self.logs.clone();
-            self.syncing =
-                Some(spawn_blocking(move || logs.iter().for_each(|log| _ = log.sync_data())));
-            self.synced = self.engine.recorded_size();
-        }
-        if self.synced.is_none() || self.synced != self.engine.recorded_size() {
-            self.chores_at = Some(now + CHORES_DELAY);
         }
     }
 
-    /// A checkpoint that cannot be saved only makes the next start slower.
-    fn checkpoint(&mut self) {
-        if let Some(size) = self.engine.journal_size() {
-            self.engine.compact();
-            let _ = checkpoint::save(&self.folder, self.engine.state(), size);
-            self.checkpointed = size;
+    fn may_leave(&mut self, now: Time) -> bool {
+        self.stays_until.take_if(|until| *until <= now);
+        if !self.engine.is_idle() || self.stays_until.is_some() || self.sessions.is_some() {
+            return false;
         }
+        self.announce(now);
+        self.sweep_unless_swept(now);
+        self.errands == 0 || self.leaves_at.is_some_and(|at| at <= now)
     }
 }

@@ -1,6 +1,6 @@
 //! Holding one server's journal and lane against each other.
 
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, Instant};
 use std::{fs, io, thread};
 
 use super::flaw::{Flaws, Kind, Tears};
@@ -53,6 +53,8 @@ impl Audit {
         wait_for_keeper(server, |server| scan.settle(server));
         let end = end.max(server.state.last_event);
         let revivals = self.read_journal(server, end)?;
+        // Again, for what has been pruned meanwhile.
+        server.state.pruned_until.into_iter().for_each(|until| self.flaws.add_pruning(until));
         self.strays = scan.report(&revivals, end, &mut self.flaws);
 
         if server.keeper_died {
@@ -82,8 +84,7 @@ impl Audit {
                 Event::KeeperStarted { .. } => is_running = true,
                 Event::KeeperStopped {} => is_running = false,
                 Event::Gap { lines } => self.flaws.add(Kind::Gap, lines as usize, at),
-                // The line with its start may have been pruned.
-                _ => is_running |= server.state.pruned_until.is_some_and(|until| at > until),
+                _ => {}
             }
             tears.whole(at);
             last_seen = at;
@@ -114,5 +115,5 @@ fn last_change(folder: &ServerFolder) -> Option<Time> {
     let files = fs::read_dir(&folder.path).ok()?.flatten().map(|entry| entry.metadata());
     let all = files.chain([fs::metadata(&folder.path)]).flatten();
     let latest = all.filter_map(|file| file.modified().ok()).max()?;
-    Some(Time(0) + latest.duration_since(UNIX_EPOCH).ok()?)
+    Some(latest.into())
 }

@@ -1,6 +1,7 @@
 //! The ways in which a recording can be short, and what to say about each.
 
 use super::Finding;
+use crate::journal::time_of;
 use crate::state::{Server, Survey};
 use crate::sys::clock::Time;
 use crate::text;
@@ -127,11 +128,7 @@ pub struct Tears {
 
 impl Tears {
     pub fn torn(&mut self, line: &[u8]) {
-        let own_time = || {
-            let rest = line.strip_prefix(br#"{"at":"#)?;
-            serde_json::from_slice(&rest[..memchr::memchr(b',', rest)?]).ok()
-        };
-        self.open = Some((self.open.map_or(1, |(count, _)| count + 1), own_time()));
+        self.open = Some((self.open.map_or(1, |(count, _)| count + 1), time_of(line)));
     }
 
     pub fn whole(&mut self, at: Time) {

@@ -66,6 +66,7 @@ impl Verdict {
         for (server, audit) in &audits {
             findings.extend(audit.flaws.iter().map(|flaw| flaw.finding(survey, server, now)));
         }
+        findings.extend(removed_servers(survey, horizon, now));
         let operations = rows.len();
         rows.retain(|(_, op)| op.subject.tool.is_some());
         let mut verdict = Verdict {
@@ -135,6 +136,23 @@ fn unknown_servers(survey: &Survey, filter: &Filter) -> Result<Vec<Finding>> {
         }
     }
     Ok(findings)
+}
+
+/// Nothing says any longer which they were, so no filter but `since:` can leave them out.
+fn removed_servers(survey: &Survey, horizon: Time, now: Time) -> Option<Finding> {
+    let until = survey.home.pruned_until().filter(|until| *until >= horizon)?;
+    Some(Finding {
+        kind: "pruned",
+        cause: format!(
+            "servers that last ran before {} have been pruned",
+            until.local("%b %d %H:%M:%S")
+        ),
+        fix: format!(
+            "Check with a since: of less than {}, or in a new home.",
+            text::duration(now.since(until))
+        ),
+        ..Finding::default()
+    })
 }
 
 fn nothing_recorded(survey: &Survey) -> Finding {

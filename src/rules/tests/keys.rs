@@ -7,7 +7,7 @@ use super::sim::tool;
 use crate::journal::ClientId;
 
 impl Sim {
-    fn keyed(&mut self, client: ClientId, key: &str, path: &str) -> u64 {
+    pub fn keyed(&mut self, client: ClientId, key: &str, path: &str) -> u64 {
         let params = json!({"name": "write", "arguments": {"path": path}, "idempotencyKey": key});
         self.request(client, "tools/call", params)
     }

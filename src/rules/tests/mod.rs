@@ -9,6 +9,7 @@ mod operator;
 mod outages;
 mod processes;
 mod promises;
+mod pruning;
 mod relaying;
 mod remote;
 mod resuming;

@@ -5,7 +5,7 @@ use super::sim::tool;
 use crate::journal::ClientId;
 use crate::rules::Order;
 
-const RUNNING: &str = "Process running with session ID 1.";
+pub const RUNNING: &str = "Process running with session ID 1.";
 
 impl Sim {
     pub fn into_devspace(mut self) -> Sim {
@@ -23,7 +23,7 @@ impl Sim {
         self.call_with(client, "exec_command", json!({"workspaceId": "w", "cmd": "npm run dev"}))
     }
 
-    fn write_stdin(&mut self, client: ClientId, chars: &str) -> u64 {
+    pub fn write_stdin(&mut self, client: ClientId, chars: &str) -> u64 {
         self.call_with(
             client,
             "write_stdin",
@@ -52,7 +52,7 @@ impl Sim {
         self.engine.state().processes.iter().map(|p| p.state(self.now).word()).collect()
     }
 
-    fn structured(&mut self, client: ClientId) -> String {
+    pub fn structured(&mut self, client: ClientId) -> String {
         self.next(client)["result"]["structuredContent"]["result"].as_str().unwrap().to_owned()
     }
 

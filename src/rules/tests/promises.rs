@@ -98,7 +98,7 @@ const FATES: [fn(&serde_json::Value) -> Option<Fate>; 4] = [
 ];
 
 /// One step of a random schedule. `ids` says for each request whether an answer is due.
-fn step(
+pub fn step(
     sim: &mut Sim,
     ids: &mut BTreeMap<u64, (ClientId, bool)>,
     (kind, pick): (u8, usize),

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::codex::Codex;
 use crate::config::Settings;
 use crate::journal::{ClientId, LinkId, Medium, OpNumber, Recording, secrets_in_variable};
+use crate::journal::{LiveFile, Segments};
 use crate::rules::{Arrival, Door, Effect, Ending, Engine, Fate, Order, Resume};
 use crate::state::checkpoint::{self, LaneTail};
 use crate::state::{Definition, find_thread};
@@ -28,13 +29,21 @@ use crate::wire::lines::Line;
 const START: Time = Time(1_767_603_600_000_000);
 
 pub struct Disk {
-    file: File,
+    file: LiveFile,
     full: Rc<Cell<bool>>,
 }
 
 impl Medium for Disk {
-    fn size(&self) -> io::Result<u64> {
-        self.file.size()
+    fn bounds(&self) -> io::Result<(u64, u64)> {
+        self.file.bounds()
+    }
+
+    fn header(&self) -> String {
+        self.file.header()
+    }
+
+    fn seal(&mut self) -> io::Result<()> {
+        self.file.seal()
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -49,7 +58,7 @@ impl Medium for Disk {
         self.file.read_at(buffer, offset)
     }
 
-    fn sync(&self) -> io::Result<()> {
+    fn sync(&mut self) -> io::Result<()> {
         Ok(())
     }
 }
@@ -461,9 +470,9 @@ pub fn tool(name: &str, reads: bool, arguments: &[&str]) -> Value {
 }
 
 fn start_engine(folder: &ServerFolder, now: Time, full: &Rc<Cell<bool>>) -> Engine<Disk> {
-    let disk = |path: &Path| Disk { file: files::open_log(path).unwrap(), full: full.clone() };
-    let recording =
-        Recording::open(disk(&folder.lane()), disk(&folder.journal()), Salt::default()).unwrap();
+    let disk = |log| Disk { file: LiveFile::open(log).unwrap(), full: full.clone() };
+    let [lane, journal] = Segments::both(folder).map(disk);
+    let recording = Recording::open(lane, journal, Salt::default()).unwrap();
     let state = checkpoint::restore(folder).unwrap();
     let tail = LaneTail::read(folder, &state).unwrap();
     Engine::start(now, (folder.tag, Salt::default(), 3_999), state, recording, tail)

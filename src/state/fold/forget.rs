@@ -1,4 +1,4 @@
-//! What a keeper lets go of, and takes back when a person asks about it.
+//! What a keeper lets go of, and takes back when a person asks about it; and what pruning takes.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -24,13 +24,32 @@ impl State {
                 || (op.invites_retry() || is_keyed) && now.since(op.last_news()) <= window
                 || wanted.contains(&op.number)
         });
+        self.forget_unreferenced(Time(u64::MAX));
+    }
+
+    /// Leaves what a fold of the pruned journal would have. `kept` is sorted.
+    pub(super) fn forget_pruned(&mut self, until: Time, last_op: OpNumber, kept: &[OpNumber]) {
+        (self.pruned_until, self.last_op) = (Some(until), self.last_op.max(last_op));
+        let stays = |number: OpNumber| number > last_op || kept.binary_search(&number).is_ok();
+        self.operations.retain(|op| stays(op.number));
+        self.open.retain(|number| stays(*number));
+        self.processes.retain(stays);
+        self.keys.forget_oldest();
+        let last_link = self.links.pop_last();
+        self.forget_unreferenced(until);
+        self.links.extend(last_link);
+    }
+
+    fn forget_unreferenced(&mut self, detached_before: Time) {
         let ops = &self.operations;
         self.inviting_retry
             .retain(|number| ops.binary_search_by_key(number, |op| op.number).is_ok());
         self.awaiting_hand_back.retain(|number| self.inviting_retry.contains(number));
         let warned = ops.iter().flat_map(|op| &op.history().warnings).map(|warning| warning.client);
         let clients: BTreeSet<_> = ops.iter().map(|op| op.client).chain(warned).collect();
-        self.clients.retain(|id, client| client.detached.is_none() || clients.contains(id));
+        self.clients.retain(|id, client| {
+            client.detached.is_none_or(|at| at >= detached_before) || clients.contains(id)
+        });
         let links: BTreeSet<_> = self.clients.values().map(|client| client.link).collect();
         self.links.retain(|id, link| !link.state.has_ended() || links.contains(id));
         let callers: BTreeSet<_> = self.clients.values().map(|client| &client.caller).collect();

@@ -79,6 +79,11 @@ pub struct State {
 
 impl State {
     pub fn apply(&mut self, entry: &Entry) {
+        if let Event::Pruned { last_op, last_client, last_link, ref kept } = entry.event {
+            self.last_client = self.last_client.max(last_client);
+            self.last_link = self.last_link.max(last_link);
+            return self.forget_pruned(entry.at, last_op, kept);
+        }
         self.last_event = entry.at;
         self.apply_to_bindings(entry.at, &entry.event);
         if entry.event.operations().next().is_none() {
@@ -176,9 +181,17 @@ impl State {
 
     /// Whether the operation's caller has sent a later side-effecting call.
     pub fn is_overtaken(&self, op: &Operation) -> bool {
-        let last =
-            self.client_of(op).and_then(|client| self.last_side_effect_by.get(&client.caller));
-        last.is_some_and(|last| *last > op.number)
+        self.overtaking(op).is_some()
+    }
+
+    /// The last of those.
+    pub(super) fn overtaking(&self, op: &Operation) -> Option<OpNumber> {
+        let last = self.last_side_effect_by.get(&self.client_of(op)?.caller);
+        last.copied().filter(|last| *last > op.number)
+    }
+
+    pub(super) fn longest_retry_window(&self) -> Duration {
+        self.longest_retry_window
     }
 
     /// Whether the server process that the link had `then` still runs.

@@ -36,12 +36,6 @@ impl State {
                     self.credentials.remove(&oldest.clone());
                 }
             }
-            &Event::Pruned { last_op, last_client, last_link, .. } => {
-                self.pruned_until = Some(at);
-                self.last_op = self.last_op.max(last_op);
-                self.last_client = self.last_client.max(last_client);
-                self.last_link = self.last_link.max(last_link);
-            }
             Event::Gap { lines } => self.dropped_lines += lines,
             &Event::Attached { client, link, mode, retry_window_ms } => {
                 self.last_client = self.last_client.max(client);

@@ -48,6 +48,11 @@ impl Agent {
     }
 
     #[track_caller]
+    pub fn read_stderr_line(&mut self) -> String {
+        self.stderr.as_mut().unwrap().next().expect("the shim is running")
+    }
+
+    #[track_caller]
     pub fn read(&mut self) -> Value {
         self.read_line().parse().expect("only JSON reaches the agent")
     }

@@ -1,0 +1,68 @@
+//! Each file's first line.
+
+use std::fs::File;
+use std::io;
+
+use serde::{Deserialize, Serialize};
+
+use super::kept::Pruning;
+use super::segments::Kind;
+use crate::sys::files;
+
+/// A log in one file. Its first file still has this format, which every release can read.
+const WHOLE: u32 = 1;
+/// A part of a log.
+const PART: u32 = 2;
+/// Of a part's header with its line feed, so that `start` can be worked out before it is written.
+pub(super) const PADDED_LENGTH: u64 = 80;
+const LONGEST: u64 = 256;
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Header {
+    lanewatch: String,
+    format: u32,
+    /// The offset of the file's first byte.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub start: u64,
+    /// Only in the file of lines that pruning has kept.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pruning: Option<Pruning>,
+}
+
+fn is_zero(number: &u64) -> bool {
+    *number == 0
+}
+
+impl Header {
+    pub fn starting(kind: Kind, start: u64) -> String {
+        let (format, width) = if start == 0 { (WHOLE, 0) } else { (PART, PADDED_LENGTH - 1) };
+        Header { lanewatch: kind.word().into(), format, start, pruning: None }.line(width as usize)
+    }
+
+    pub fn of_kept(kind: Kind, pruning: Pruning) -> String {
+        Header { lanewatch: kind.word().into(), format: PART, start: 0, pruning: Some(pruning) }
+            .line(0)
+    }
+
+    fn line(&self, width: usize) -> String {
+        format!("{:width$}\n", serde_json::to_string(self).expect("it has only words and numbers"))
+    }
+
+    /// With its length, if the file begins with one. One of a later format is an error.
+    pub fn read(file: &File, size: u64) -> io::Result<Option<(Header, u64)>> {
+        let mut opening = [0; LONGEST as usize];
+        let opening = &mut opening[..size.min(LONGEST) as usize];
+        files::read_exact_at(file, opening, 0)?;
+        let Some(end) = memchr::memchr(b'\n', opening) else { return Ok(None) };
+        match serde_json::from_slice(&opening[..end]) {
+            Ok(Header { lanewatch, format, .. }) if format > PART => Err(io::Error::new(
+                io::ErrorKind::Unsupported,
+                format!(
+                    "the {lanewatch} has format {format}, and this lanewatch reads up to {PART}; \
+                     upgrade lanewatch"
+                ),
+            )),
+            header => Ok(header.ok().map(|header| (header, end as u64 + 1))),
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! The file that a log's lines are appended to.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use super::header::Header;
+use super::log::Log;
+use super::{Lane, Medium, Segments, Span};
+use crate::sys::files;
+use crate::sys::home::ServerFolder;
+
+/// Whoever has one holds the folder's lock.
+pub struct LiveFile {
+    log: Segments,
+    file: Arc<File>,
+    start: u64,
+    /// Sealed files, and their folder, which the next sync has to cover too.
+    unsynced: Vec<Arc<File>>,
+}
+
+impl LiveFile {
+    pub fn open(log: Segments) -> io::Result<LiveFile> {
+        let file = files::open_log(&log.live_path())?;
+        let start = log.as_live(file.try_clone()?)?.start;
+        Ok(LiveFile { log, file: file.into(), start, unsynced: Vec::new() })
+    }
+
+    /// For syncing on another thread.
+    pub fn take_unsynced(&mut self) -> Vec<Arc<File>> {
+        self.unsynced.drain(..).chain([self.file.clone()]).collect()
+    }
+}
+
+impl Medium for LiveFile {
+    fn bounds(&self) -> io::Result<(u64, u64)> {
+        Ok((self.start, self.start + self.file.metadata()?.len()))
+    }
+
+    fn header(&self) -> String {
+        Header::starting(self.log.kind, self.start)
+    }
+
+    fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.file).write(bytes)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
+        match offset.checked_sub(self.start) {
+            Some(position) => files::read_exact_at(&self.file, buffer, position),
+            None => {
+                let line = Lane::new(self.log.clone()).line(Span(offset, buffer.len() as u32));
+                line.map(|line| buffer.copy_from_slice(&line)).map_err(io::Error::other)
+            }
+        }
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.take_unsynced().iter().try_for_each(|file| file.sync_data())
+    }
+
+    /// Writes nothing, so that it works on a full disk. A crash in the middle leaves no live file,
+    /// or an empty one, and that then begins where the sealed ones end.
+    fn seal(&mut self) -> io::Result<()> {
+        let (live, sealed) = (self.log.live_path(), self.log.sealed_path(self.start));
+        let (folder, (_, end)) = (self.log.open_folder()?, self.bounds()?);
+        let next = self.log.path("next");
+        let file = files::open_log(&next)?;
+        fs::rename(&live, &sealed)?;
+        fs::rename(&next, &live).inspect_err(|_| _ = fs::rename(&sealed, &live))?;
+        self.unsynced.extend([std::mem::replace(&mut self.file, file.into()), folder.into()]);
+        self.start = end;
+        Ok(())
+    }
+}
+
+/// Seals the files of a server that has no keeper, also where the disk is full.
+pub fn seal_unattended(folder: &ServerFolder) -> io::Result<()> {
+    for segments in Segments::both(folder) {
+        if segments.live()?.is_some() {
+            let mut log = Log::open(LiveFile::open(segments)?)?;
+            log.discard_batch();
+            log.seal()?;
+            let _ = log.commit(false);
+        }
+    }
+    Ok(())
+}

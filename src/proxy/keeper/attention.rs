@@ -1,0 +1,113 @@
+//! Running `on_attention` for each thing that comes to need the person.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::process::{Command, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use tokio::io::AsyncWriteExt;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Keeper;
+use crate::control::{self, Launch};
+use crate::proxy::{Input, child};
+use crate::state::{Need, State};
+use crate::sys::clock::Time;
+use crate::sys::home::Tag;
+use crate::sys::process::{Exit, Leader};
+
+/// The command runs for one item at a time. Beyond this many waiting, they are only in the inspector.
+const MOST_WAITING: usize = 100;
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Attention {
+    /// Of the newest client that has the setting. It outlasts that client, whose death is often the news.
+    launch: Option<Arc<Launch>>,
+    announced: BTreeSet<(String, &'static str)>,
+    waiting: VecDeque<Need>,
+    is_running: bool,
+}
+
+impl Attention {
+    /// `state` is what the last keeper left, and has announced.
+    pub fn new(state: &State, tag: Tag, now: Time) -> Attention {
+        let announced =
+            state.needs(tag, now).into_iter().map(|need| (need.id, need.state)).collect();
+        Attention { launch: None, announced, waiting: VecDeque::new(), is_running: false }
+    }
+
+    pub fn adopt(&mut self, launch: &Launch) {
+        if !launch.settings.on_attention.is_empty() {
+            self.launch = Some(launch.clone().into());
+        }
+    }
+}
+
+impl Keeper {
+    pub(super) fn announce(&mut self, now: Time) {
+        let attention = &mut self.attention;
+        if attention.launch.is_none() {
+            return;
+        }
+        let announced = std::mem::take(&mut attention.announced);
+        for need in self.engine.state().needs(self.folder.tag, now) {
+            let key = (need.id.clone(), need.state);
+            if !announced.contains(&key) && attention.waiting.len() < MOST_WAITING {
+                attention.waiting.push_back(need);
+            }
+            attention.announced.insert(key);
+        }
+        self.alert_next();
+    }
+
+    fn alert_next(&mut self) -> Option<()> {
+        let launch = self.attention.launch.clone().filter(|_| !self.attention.is_running)?;
+        let (need, inbox) = (self.attention.waiting.pop_front()?, self.inbox.clone());
+        (self.attention.is_running, self.errands) = (true, self.errands + 1);
+        tokio::spawn(async move {
+            let trouble = alert(&launch, &need).await.err().map(|why| format!("{why:#}"));
+            let _ = inbox.send(Input::Alerted(trouble)).await;
+        });
+        Some(())
+    }
+
+    pub(super) fn alerted(&mut self, trouble: Option<String>) {
+        (self.attention.is_running, self.errands) = (false, self.errands - 1);
+        trouble.iter().for_each(|why| self.tell_everyone(&format!("on_attention: {why}")));
+        self.alert_next();
+    }
+}
+
+/// The item goes to stdin alone, so that nothing a peer wrote can become a part of the command.
+async fn alert(launch: &Launch, need: &Need) -> Result<()> {
+    let words: Vec<_> = launch.settings.on_attention.iter().map(Into::into).collect();
+    let mut command = Command::new(child::find_program(launch, &words)?);
+    command.args(&words[1..]).current_dir(&launch.cwd);
+    command.env_clear().envs(launch.environment.iter().cloned());
+    command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+    launch.inheritance.bequeath(&mut command, &words[0]);
+    let mut child = tokio::process::Command::from(command).spawn().context("cannot start it")?;
+    let (leader, stdin) = (Leader::identify(child.id().unwrap_or_default()), child.stdin.take());
+    let finished = timeout(PATIENCE, async {
+        if let Some(mut stdin) = stdin {
+            // It need not read the item.
+            let _ = stdin.write_all(&control::line(need)).await;
+        }
+        child.wait().await
+    });
+    let Ok(status) = finished.await else {
+        let _ = tokio::join!(child.wait(), spawn_blocking(move || leader.end_group()));
+        bail!(
+            "it was ended after {} s; put what takes longer in the background",
+            PATIENCE.as_secs()
+        );
+    };
+    let exit = Exit::from(status?);
+    ensure!(
+        exit == Exit::Code(0),
+        "it failed with {exit}; try it in a shell, with JSON on its stdin"
+    );
+    Ok(())
+}

@@ -1,0 +1,161 @@
+//! Looking after the files: syncing, checkpoints, sealing, and pruning the home.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use super::Keeper;
+use crate::config::Retain;
+use crate::control;
+use crate::journal::LiveFile;
+use crate::proxy::Input;
+use crate::rules::Engine;
+use crate::state::checkpoint;
+use crate::state::retention::{self, Sweep};
+use crate::sys::clock::Time;
+
+/// The journal growth between checkpoints, which bounds both memory and the next start.
+const CHECKPOINT_EVERY: u64 = 4 << 20;
+/// So that it takes no time from the server's start.
+const FIRST_SWEEP: Duration = Duration::from_secs(2);
+/// The longest that requests wait for a sweep which they are outrunning.
+const LONGEST_YIELD: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Upkeep {
+    syncing: Option<JoinHandle<()>>,
+    /// How much had been recorded at the last sync, checkpoint, failure to seal, and sweep.
+    synced: Option<u64>,
+    checkpointed: u64,
+    unsealable: u64,
+    swept: u64,
+    has_swept: bool,
+    /// The newest client's. A keeper that was started for an action prunes nothing.
+    retain: Option<Retain>,
+    next_sweep: Option<Time>,
+    sweeping_since: Option<Time>,
+    last_trouble: Option<String>,
+}
+
+impl Upkeep {
+    pub fn new(engine: &Engine<LiveFile>) -> Upkeep {
+        let (checkpointed, swept) =
+            (engine.journal_size().unwrap_or(0), engine.recorded_size().unwrap_or(0));
+        Upkeep { checkpointed, swept, ..Upkeep::default() }
+    }
+
+    pub fn retain(&mut self, now: Time, retain: Retain) {
+        self.retain = Some(retain);
+        self.next_sweep.get_or_insert(now + FIRST_SWEEP);
+    }
+
+    pub fn next_deadline(&self, now: Time) -> Option<Time> {
+        let end_of_yield = self.sweeping_since.map(|since| since + LONGEST_YIELD);
+        end_of_yield.or(self.next_sweep).filter(|at| *at > now)
+    }
+}
+
+impl Keeper {
+    pub(super) fn is_synced(&self) -> bool {
+        self.upkeep.synced.is_some() && self.upkeep.synced == self.engine.recorded_size()
+    }
+
+    pub(super) fn begin_sync(&mut self) {
+        if self.upkeep.syncing.as_ref().is_none_or(JoinHandle::is_finished) {
+            let files = self.engine.recording().media().map(|file| file.take_unsynced()).concat();
+            let sync = move || files.iter().for_each(|file| _ = file.sync_data());
+            self.upkeep.syncing = Some(spawn_blocking(sync));
+            self.upkeep.synced = self.engine.recorded_size();
+        }
+    }
+
+    pub(super) fn tend_files(&mut self, now: Time) {
+        let journal = self.engine.journal_size().unwrap_or(0);
+        if journal >= self.upkeep.checkpointed + CHECKPOINT_EVERY {
+            self.checkpoint();
+        }
+        let Some(step) = self.upkeep.retain.map(retention::step) else { return };
+        let recorded = self.engine.recorded_size().unwrap_or(0);
+        if self.engine.recording().live_size().min(recorded.saturating_sub(self.upkeep.unsealable))
+            >= step
+            && self.seal().is_err()
+        {
+            self.upkeep.unsealable = recorded;
+        }
+        if recorded >= self.upkeep.swept + step / 2
+            || self.upkeep.next_sweep.is_some_and(|at| at <= now)
+        {
+            self.begin_sweep(now);
+        }
+    }
+
+    /// A checkpoint that cannot be saved only makes the next start slower.
+    pub(super) fn checkpoint(&mut self) {
+        if let Some(size) = self.engine.journal_size() {
+            self.engine.compact();
+            let _ = checkpoint::save(&self.folder, self.engine.state(), size);
+            self.upkeep.checkpointed = size;
+        }
+    }
+
+    /// With a checkpoint, which keeps what the keeper knows of operations that are then pruned.
+    pub(super) fn seal(&mut self) -> io::Result<()> {
+        self.engine.recording().seal()?;
+        self.checkpoint();
+        Ok(())
+    }
+
+    /// A keeper that lives for less than [`FIRST_SWEEP`] does its share on the way out.
+    pub(super) fn sweep_unless_swept(&mut self, now: Time) {
+        if !self.upkeep.has_swept {
+            self.begin_sweep(now);
+        }
+    }
+
+    fn begin_sweep(&mut self, now: Time) {
+        let Some(retain) = self.upkeep.retain.filter(|_| self.upkeep.sweeping_since.is_none())
+        else {
+            return;
+        };
+        let interval =
+            retention::slack(retain).clamp(Duration::from_secs(1), Duration::from_hours(1));
+        (self.upkeep.sweeping_since, self.upkeep.next_sweep) = (Some(now), Some(now + interval));
+        self.upkeep.swept = self.engine.recorded_size().unwrap_or(self.upkeep.swept);
+        self.upkeep.has_swept = true;
+        self.errands += 1;
+        let (folder, inbox) = (self.folder.clone(), self.inbox.clone());
+        spawn_blocking(move || {
+            let (home, ask_keeper) = (&folder.home(), &control::seal);
+            let sweep = Sweep { home, retain, now, is_exact: false, ask_keeper, progress: &drop };
+            // Another server's trouble is for its own keeper to tell.
+            let trouble = match sweep.run() {
+                Ok(swept) => {
+                    swept.troubles.into_iter().find(|(of, _)| *of == folder).map(|(_, why)| why)
+                }
+                Err(why) => Some(why),
+            };
+            let _ = inbox.blocking_send(Input::Swept(trouble.map(|why| format!("{why:#}"))));
+        });
+    }
+
+    pub(super) fn swept(&mut self, trouble: Option<String>) {
+        (self.errands, self.upkeep.sweeping_since) = (self.errands - 1, None);
+        if let Some(why) = trouble.as_ref().filter(|_| trouble != self.upkeep.last_trouble) {
+            self.tell_everyone(&format!(
+                "cannot prune the home: {why}; `lanewatch doctor` may say why"
+            ));
+        }
+        self.upkeep.last_trouble = trouble;
+    }
+
+    /// Whether so much has been written during this sweep that the home would outgrow its size.
+    pub(super) fn is_outrunning_sweep(&self, now: Time) -> bool {
+        let Upkeep { sweeping_since: Some(since), retain: Some(retain), swept, .. } = self.upkeep
+        else {
+            return false;
+        };
+        now.since(since) < LONGEST_YIELD
+            && self.engine.recorded_size() >= Some(swept + retention::step(retain))
+    }
+}

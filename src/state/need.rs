@@ -1,0 +1,52 @@
+//! What needs the person.
+
+use serde::Serialize;
+
+use super::{Binding, Operation, State};
+use crate::journal::OpId;
+use crate::sys::clock::Time;
+use crate::sys::home::Tag;
+use crate::text;
+
+/// As `on_attention` gets it. It names things, and holds nothing of a payload.
+#[derive(Debug, Serialize)]
+pub struct Need {
+    kind: &'static str,
+    pub id: String,
+    pub state: &'static str,
+    server: String,
+    project: String,
+    tool: Option<String>,
+    summary: String,
+}
+
+impl State {
+    pub fn needing_person(&self) -> impl Iterator<Item = &Operation> {
+        let starts = self.processes.running().filter_map(|process| self.operation(process.number));
+        let candidates = starts.filter(|op| !op.invites_retry()).chain(self.inviting_retry());
+        candidates.filter(|op| self.needs_person(op))
+    }
+
+    pub fn needs(&self, tag: Tag, now: Time) -> Vec<Need> {
+        let need = |kind, id: String, state, what: &str, tool| {
+            let (server, project) =
+                (self.definition.name.clone(), self.definition.project().into());
+            let summary =
+                text::printable(&format!("{server}: {what} {id} is {state}")).into_owned();
+            Need { kind, id, state, server, project, tool, summary }
+        };
+        let calls = self.needing_person().map(|op| {
+            let (id, tool) = (OpId { tag, number: op.number }.to_string(), op.subject.tool.clone());
+            match self.processes.get(op.number).filter(|process| process.is_adrift()) {
+                Some(process) => need("process", id, process.state(now).word(), "process", tool),
+                None => need("operation", id, op.state.word(), op.title(), tool),
+            }
+        });
+        let bindings = self.bindings().filter(|each| self.binding_needs_person(*each, now));
+        let bindings = bindings.map(|each| {
+            let kind = if matches!(each, Binding::Thread(_)) { "thread" } else { "carrier" };
+            need(kind, each.id().into(), each.word(now), kind, None)
+        });
+        calls.chain(bindings).collect()
+    }
+}

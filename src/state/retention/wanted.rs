@@ -1,0 +1,97 @@
+//! Which operations outlive a cut.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::journal::{OpNumber, Span};
+use crate::state::{Operation, Process, State};
+use crate::sys::clock::Time;
+
+/// About what an operation's events take in the journal.
+const JOURNAL_SHARE: u64 = 1 << 10;
+/// The newest of the output that a process's agent has not had. One answer carries no more.
+const OUTPUT_KEPT: u64 = 256 << 10;
+
+/// The bytes that may be kept of each kind, newest first. What is running is kept in any case.
+#[derive(Clone, Copy)]
+pub struct Room {
+    /// Delivered calls whose key may come again.
+    pub keyed: u64,
+    /// Receipts that wait, and calls in doubt.
+    pub unsettled: u64,
+}
+
+#[derive(Default)]
+pub struct Wanted {
+    pub operations: BTreeSet<OpNumber>,
+    pub output: BTreeSet<Span>,
+}
+
+impl Wanted {
+    /// A keeper forgets these after `retry_window`, but they stay under "Needs you".
+    pub fn needing_person(state: &State) -> Vec<OpNumber> {
+        state.needing_person().map(|op| op.number).collect()
+    }
+
+    /// What is unsettled at the cut, since the events that settle it come after; and what has
+    /// become so since.
+    pub fn choose(at_cut: &State, latest: &State, now: Time, room: Room) -> Wanted {
+        let mut wanted = Wanted::default();
+        let (mut unsettled, mut keyed) = (BTreeMap::new(), BTreeMap::new());
+        for state in [at_cut, latest] {
+            let is_recent = |at: Time| now.since(at) <= state.longest_retry_window();
+            let attached = state.clients.values().filter(|client| client.detached.is_none());
+            wanted.operations.extend(attached.filter_map(|client| Some(client.handshake?.0)));
+            wanted.operations.extend(state.open().map(|op| op.number));
+            // A gone handle is refused only while its process is known.
+            let matters = |process: &&Process| {
+                process
+                    .ended()
+                    .is_none_or(|at| is_recent(at) && (process.is_owed() || process.gone.is_some()))
+            };
+            state.processes.iter().filter(matters).for_each(|process| wanted.add_process(process));
+
+            for op in state.operations().iter().filter(|op| op.number <= at_cut.last_op) {
+                if op.needs_person() || op.invites_retry() && is_recent(op.last_news()) {
+                    unsettled.insert(op.number, size(op));
+                } else if op.history().key.is_some() && op.binds_key() && is_recent(op.last_news())
+                {
+                    keyed.insert(op.number, size(op));
+                }
+            }
+        }
+        wanted.operations.extend(newest_within(room.unsettled, unsettled));
+        // Without these, a retry that should get a warning would get its receipt.
+        let inviting = wanted.operations.iter().filter_map(|op| at_cut.operation(*op));
+        let overtaking =
+            inviting.filter(|op| op.side_effects).filter_map(|op| at_cut.overtaking(op));
+        wanted.operations.extend(overtaking.collect::<Vec<_>>());
+        wanted.operations.extend(newest_within(room.keyed, keyed));
+        wanted.operations.retain(|op| *op <= at_cut.last_op);
+        wanted
+    }
+
+    fn add_process(&mut self, process: &Process) {
+        let finish = process.finish.as_ref();
+        self.operations.insert(process.number);
+        self.operations.extend(process.told.map(|(by, _)| by));
+        self.operations.extend(finish.and_then(|finish| finish.told_by));
+        let untold = process.output.iter().filter(|chunk| chunk.told_by.is_none());
+        let sized = untold.map(|chunk| (chunk.text, chunk.bytes.into()));
+        self.output.extend(newest_within(OUTPUT_KEPT, sized));
+    }
+}
+
+fn size(op: &Operation) -> u64 {
+    JOURNAL_SHARE + (op.request.length() + op.response.map_or(0, Span::length)) as u64
+}
+
+/// Passes over one that is too large, which need not take the others with it.
+fn newest_within<T>(
+    mut room: u64,
+    oldest_first: impl IntoIterator<Item = (T, u64), IntoIter: DoubleEndedIterator>,
+) -> impl Iterator<Item = T> {
+    oldest_first.into_iter().rev().filter_map(move |(item, size)| {
+        room = room.checked_sub(size)?;
+        Some(item)
+    })
+}
