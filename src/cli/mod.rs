@@ -62,7 +62,11 @@ fn dispatch(cli: Cli) -> Result<u8> {
     let (has_terminal, options) = (invocation.has_terminal, invocation.inspector_options());
     let Some(command) = cli.command else {
         match has_terminal {
-            true => inspector::run(Survey::new(home()?, invocation.here.clone()), options)?,
+            true => {
+                let options =
+                    inspector::Options { wrappable: setup::wrappable(&home()?), ..options };
+                inspector::run(Survey::new(home()?, invocation.here.clone()), options)?
+            }
             false => read::status(&survey()?, false)?,
         }
         return Ok(0);

@@ -1,36 +1,103 @@
-//! The commands that put lanewatch in place, and take it out again.
+//! The commands that put lanewatch in place, check it, and take it out again.
 
-use anyhow::Result;
-use clap::Subcommand;
+use std::io::{self, IsTerminal, Write};
 
-use super::Invocation;
-use crate::setup::launcher;
+use anyhow::{Result, anyhow, bail};
+use clap::{Args, Subcommand};
+use crossterm::style::Stylize;
+use indexmap::IndexSet;
+
+use super::act::{self, say};
+use super::{Invocation, Usage};
+use crate::report::action::Question;
+use crate::report::mask::Secrets;
+use crate::setup::agents::Agent;
+use crate::setup::plan::{self, Goal, Outcome, Plan, Request};
+use crate::setup::{Backups, ConfigFile, Installation, Scope, abbreviated, doctor, launcher};
 use crate::sys::home::Home;
 use crate::text;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Write an executable for a host that takes only the path of a Codex binary
+    /// Put lanewatch in front of the servers in your agents' configs
     #[command(after_help = "\
-It prints the path to give the host. Through that, `codex app-server` on stdio runs behind lanewatch,
-and every other subcommand runs as it is.
+It shows the diff and asks first, and keeps a backup. Run it again after lanewatch has moved, or
+after you have changed a timeout.
 
-Example:\n  lanewatch wrap --launcher codex")]
+With --launcher it prints a path for a host that takes only the path of a Codex binary. Through
+that, `codex app-server` on stdio runs behind lanewatch, and every other subcommand runs as it is.
+
+Examples:
+  lanewatch wrap
+  lanewatch wrap codex github
+  lanewatch wrap cursor --project --dry-run
+  lanewatch wrap --launcher codex")]
     Wrap {
-        /// The program to stand in for
+        #[command(flatten)]
+        choice: Choice,
+        /// Write an executable that stands in for this program, and change no config
         #[arg(long, value_name = "PROGRAM", value_parser = ["codex"])]
-        launcher: String,
+        #[arg(conflicts_with_all = ["agent", "project", "dry_run"])]
+        launcher: Option<String>,
     },
+
+    /// Take lanewatch out of your agents' configs again
+    #[command(after_help = "\
+Each entry gets its bytes back, and keeps what you have edited since. Run it before you uninstall.
+
+Examples:
+  lanewatch unwrap
+  lanewatch unwrap codex github
+  lanewatch unwrap --project --yes")]
+    Unwrap(Choice),
+
+    /// Check agents' configs, the home and the settings, and name each fix
+    #[command(after_help = "It changes nothing, and exits with 1 if it finds a problem.")]
+    Doctor,
+}
+
+#[derive(Debug, Args)]
+pub struct Choice {
+    /// claude-code, claude-desktop, codex, cursor, gemini, opencode, vscode, windsurf or zed
+    /// [default: all]
+    #[arg(value_parser = Agent::named)]
+    agent: Option<&'static Agent>,
+    /// The name of one entry in that agent's config [default: all]
+    server: Option<String>,
+    /// Also change the project's files in this directory, which a team may share
+    #[arg(long)]
+    project: bool,
+    /// Show the diff, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Do not ask first
+    #[arg(short, long)]
+    yes: bool,
 }
 
 pub fn run(command: Command, invocation: &Invocation) -> Result<u8> {
+    let home = invocation.home()?;
     match command {
-        Command::Wrap { .. } => {
+        Command::Wrap { launcher: Some(_), .. } => {
             invocation.may_act()?;
-            write_launcher(&invocation.home()?)?;
+            write_launcher(&home).map(|()| 0)
         }
+        Command::Wrap { choice, .. } => {
+            change(&choice, Goal::Wrap(&Installation::current(&home)?), invocation)
+        }
+        Command::Unwrap(choice) => {
+            change(&choice, Goal::Unwrap(Some(&Backups::locate()?)), invocation)
+        }
+        Command::Doctor => examine(&home),
     }
-    Ok(0)
+}
+
+/// For the inspector's empty screen. No config is read once a server has run.
+pub fn wrappable(home: &Home) -> Vec<(&'static str, Vec<String>)> {
+    match home.servers() {
+        Ok(servers) if servers.is_empty() => plan::wrappable(home),
+        _ => Vec::new(),
+    }
 }
 
 /// The path stands alone on stdout, for a script.
@@ -38,5 +105,191 @@ fn write_launcher(home: &Home) -> Result<()> {
     let (launcher, codex) = launcher::write(home)?;
     let codex = codex.to_string_lossy();
     eprintln!("Give your host this path as its Codex binary. It runs {}.", text::printable(&codex));
-    super::act::say(&launcher.to_string_lossy())
+    say(&launcher.to_string_lossy())
+}
+
+/// A file that cannot be changed does not hold the others up, but the command fails.
+fn change(choice: &Choice, goal: Goal<'_>, invocation: &Invocation) -> Result<u8> {
+    if !choice.dry_run {
+        invocation.may_act()?;
+    }
+    let request = Request { goal, server: choice.server.as_deref() };
+    let (mut plans, mut passed_over, mut faults) = (Vec::new(), Vec::new(), Vec::new());
+    let left_alone =
+        |file: &ConfigFile, cause| format!("{} is left alone: {cause:#}", file.shown());
+    for file in ConfigFile::find(choice.agent) {
+        match (file.scope == Scope::User || choice.project, Plan::make(&file, request)) {
+            (true, Ok(plan)) => plans.push(plan),
+            (true, Err(cause)) => faults.push(left_alone(&file, cause)),
+            (false, plan) => passed_over.extend(plan.ok().filter(Plan::changes_something)),
+        }
+    }
+    if plans.iter().all(|plan| plan.steps.is_empty()) && faults.is_empty() && passed_over.is_empty()
+    {
+        return nothing_found(choice, &plans);
+    }
+
+    let changing = plans.iter().filter(|plan| plan.changes_something()).count();
+    plans.iter().filter(|plan| plan.changes_something()).try_for_each(show_diff)?;
+    let backups = Backups::locate()?;
+    if changing > 0 && !choice.dry_run {
+        confirm(changing, &backups, choice.yes)?;
+        plans.retain(|plan| {
+            let done =
+                if plan.changes_something() { plan.carry_out(request, &backups) } else { Ok(()) };
+            done.map_err(|cause| faults.push(left_alone(&plan.file, cause))).is_ok()
+        });
+    }
+
+    summarise(&plans, goal, choice.dry_run)?;
+    for plan in &passed_over {
+        say(&format!(
+            "{} belongs to the project; add --project to change it too.",
+            plan.file.shown()
+        ))?;
+    }
+    if !choice.dry_run {
+        advise(&plans, goal, &backups)?;
+    }
+    if !faults.is_empty() {
+        bail!(faults.join("\n"));
+    }
+    // `wrap` is expected to skip some, but whoever unwraps may be about to uninstall.
+    let wants_all = choice.server.is_some() || matches!(goal, Goal::Unwrap(_));
+    let mut steps = plans.iter().flat_map(|plan| &plan.steps);
+    let has_skipped = steps.any(|step| matches!(step.outcome, Outcome::Skipped(_)));
+    Ok(u8::from(
+        wants_all && has_skipped
+            || choice.server.is_some() && changing == 0 && !passed_over.is_empty(),
+    ))
+}
+
+fn nothing_found(choice: &Choice, plans: &[Plan]) -> Result<u8> {
+    let names = plans.iter().flat_map(|plan| &plan.names).map(String::as_str);
+    match (choice.agent, &choice.server) {
+        (Some(agent), _) if plans.is_empty() => {
+            let paths: Vec<_> = agent.user_paths().iter().map(|path| abbreviated(path)).collect();
+            bail!("{} has no config at {}", agent.name, paths.join(" or "))
+        }
+        (Some(agent), Some(server)) => {
+            let hint = text::nearest(server, names).map(|name| format!("; did you mean {name:?}?"));
+            bail!("{} has no server named {server:?}{}", agent.name, hint.unwrap_or_default())
+        }
+        _ => {
+            say("No agent's config lists an MCP server. `lanewatch wrap --help` names the agents.")?
+        }
+    }
+    Ok(0)
+}
+
+fn show_diff(plan: &Plan) -> Result<()> {
+    let mut out = io::stdout().lock();
+    let has_colour =
+        out.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|set| set.is_empty());
+    let title = format!("{}, {}", plan.file.agent.name, plan.file.shown());
+    let steps = plan.steps.iter().filter(|step| !step.diff.is_empty());
+    let hunks =
+        steps.flat_map(|step| [format!("@@ {}", step.server)].into_iter().chain(step.diff.clone()));
+    for line in [title].into_iter().chain(hunks) {
+        let line = text::printable(&line).into_owned();
+        match line.chars().next() {
+            _ if !has_colour => writeln!(out, "{line}")?,
+            Some('-') => writeln!(out, "{}", line.dark_red())?,
+            Some('+') => writeln!(out, "{}", line.dark_green())?,
+            Some('@') => writeln!(out, "{}", line.dark_cyan())?,
+            _ => writeln!(out, "{}", line.bold())?,
+        }
+    }
+    Ok(writeln!(out)?)
+}
+
+fn confirm(files: usize, backups: &Backups, yes: bool) -> Result<()> {
+    if !yes && !io::stdin().is_terminal() {
+        bail!(Usage(anyhow!(
+            "nothing was changed; confirm with --yes, or only look with --dry-run"
+        )));
+    }
+    let question = Question {
+        title: format!("Change {}?", text::count(files, "file")),
+        target: "Only the lines above change. Secrets are masked here, not in the files.".into(),
+        consequence: format!("A copy of each file goes to {}.", abbreviated(backups.root())),
+        confirm: "change",
+    };
+    act::confirm(&question, yes)
+}
+
+fn summarise(plans: &[Plan], goal: Goal<'_>, is_dry: bool) -> Result<()> {
+    let pick = |done, planned| if is_dry { planned } else { done };
+    let mut headings = vec![
+        (Outcome::Wrapped, pick("Wrapped", "Would wrap")),
+        (Outcome::Repaired, pick("Repaired", "Would repair")),
+        (Outcome::Unwrapped, pick("Unwrapped", "Would unwrap")),
+    ];
+    headings
+        .extend(matches!(goal, Goal::Wrap(_)).then_some((Outcome::Unchanged, "Already wrapped")));
+    for (outcome, heading) in headings {
+        for plan in plans {
+            let steps = plan.steps.iter().filter(|step| step.outcome == outcome);
+            let servers: Vec<_> = steps.map(|step| step.server.as_str()).collect();
+            if !servers.is_empty() {
+                say(&format!("{heading} for {}: {}", plan.file.agent.name, servers.join(", ")))?;
+            }
+        }
+    }
+    for plan in plans {
+        for step in &plan.steps {
+            if let Outcome::Skipped(reason) = &step.outcome {
+                say(&format!("Skipped for {}: {}: {reason}", plan.file.agent.name, step.server))?;
+            }
+        }
+    }
+    if !plans.iter().any(Plan::changes_something) {
+        say("Nothing was changed.")?;
+    }
+    Ok(())
+}
+
+fn advise(plans: &[Plan], goal: Goal<'_>, backups: &Backups) -> Result<()> {
+    let changed = || plans.iter().filter(|plan| plan.changes_something());
+    let agents =
+        Vec::from_iter(changed().map(|plan| plan.file.agent.name).collect::<IndexSet<_>>());
+    let agents = match &agents[..] {
+        [] => return Ok(()),
+        [only] => only.to_string(),
+        [others @ .., last] => format!("{} and {last}", others.join(", ")),
+    };
+    say("")?;
+    say(&format!(
+        "Backups are in {}, with any keys that the configs hold.",
+        abbreviated(backups.root())
+    ))?;
+    if let Goal::Unwrap(_) = goal {
+        return say(&format!("Restart {agents}."));
+    }
+    for plan in changed().filter(|plan| plan.file.scope == Scope::Project) {
+        say(&format!(
+            "{} now names a path on this machine; do not commit that.",
+            plan.file.shown()
+        ))?;
+    }
+    say(&format!("Restart {agents}, then run `lanewatch` to watch."))?;
+    say("Run `lanewatch unwrap` before you uninstall lanewatch.")
+}
+
+fn examine(home: &Home) -> Result<u8> {
+    let diagnosis = doctor::examine(home)?;
+    for (subject, summary) in &diagnosis.checked {
+        say(&format!("{subject}: {summary}"))?;
+    }
+    for problem in &diagnosis.problems {
+        say("")?;
+        let trouble = Secrets::Masked.text(&problem.trouble);
+        format!("✗ {}: {trouble}", problem.subject).lines().try_for_each(say)?;
+        say(&format!("  {}", problem.fix))?;
+    }
+    say("")?;
+    match diagnosis.problems.len() {
+        0 => say("No problems found.").map(|()| 0),
+        found => say(&format!("{} found.", text::count(found, "problem"))).map(|()| 1),
+    }
 }

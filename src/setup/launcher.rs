@@ -1,10 +1,11 @@
 //! An executable to give a host that takes only the path of a Codex binary.
 
 use std::ffi::{OsStr, OsString};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
+use super::program::own_path;
 use crate::sys::files;
 use crate::sys::home::Home;
 
@@ -24,7 +25,7 @@ const OTHER_PURPOSES: &[&str] =
 
 /// Returns its path, and that of the Codex behind it.
 pub fn write(home: &Home) -> Result<(PathBuf, PathBuf)> {
-    let launcher = home.root().join("launchers/codex");
+    let launcher = path(home);
     let is_launcher = |path: &PathBuf| {
         files::resolve(path).parent().is_some_and(|folder| folder.ends_with("launchers"))
     };
@@ -46,11 +47,16 @@ pub fn write(home: &Home) -> Result<(PathBuf, PathBuf)> {
     Ok((launcher, codex))
 }
 
-/// The name on PATH where that is this program, since a symlink's versioned target does not last.
-fn own_path() -> Result<PathBuf> {
-    let real = std::env::current_exe()?;
-    let is_this = |path: &PathBuf| files::resolve(path) == files::resolve(Path::new(&real));
-    Ok(std::path::absolute(which::which("lanewatch").ok().filter(is_this).unwrap_or(real))?)
+pub fn path(home: &Home) -> PathBuf {
+    home.root().join("launchers/codex")
+}
+
+/// The lanewatch and the Codex that a launcher runs.
+pub fn programs(script: &str) -> Option<[String; 2]> {
+    let (_, rest) = script.split_once("\n[ -x '")?;
+    let (own, rest) = rest.split_once("' ] || exec '")?;
+    let (codex, _) = rest.split_once("' \"$@\"\n")?;
+    Some([own, codex].map(|path| path.replace(r"'\''", "'")))
 }
 
 fn quoted(word: &OsStr) -> Vec<u8> {

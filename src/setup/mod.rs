@@ -1,3 +1,25 @@
-//! Putting lanewatch in front of the programs that people already run.
+//! Putting lanewatch in front of the programs that people already run, and taking it out again.
+//!
+//! A config is never decoded and written anew. [`document`] says where each value stands, and
+//! [`edit`] splices the text. Each of `wrap`'s splices has an inverse that needs only the file, so
+//! `unwrap` depends on no record, and keeps whatever was edited in between.
 
+pub mod agents;
+mod backup;
+mod diff;
+pub mod doctor;
+mod document;
+mod edit;
+mod entry;
+mod file;
 pub mod launcher;
+mod local;
+pub mod plan;
+mod program;
+mod remote;
+#[cfg(test)]
+mod tests;
+
+pub use backup::Backups;
+pub use file::{ConfigFile, Scope, abbreviated};
+pub use program::Installation;

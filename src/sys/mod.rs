@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod files;
+pub mod foreign;
 pub mod home;
 pub mod process;
 pub mod socket;

@@ -1,1 +1,288 @@
-//! `wrap`.
+//! `wrap` and `unwrap` on real files. The layouts of a config are tested in `src/setup`.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::support::{Agent, LANEWATCH, Remote, Sandbox, Terminal, assert_contains, run_to_end};
+
+pub const CURSOR: &str = ".cursor/mcp.json";
+const CODEX: &str = ".codex/config.toml";
+const SECRET: &str = "hush-hush-0123456789";
+
+impl Sandbox {
+    pub fn user_file(&self, name: &str) -> PathBuf {
+        self.home.with_file_name(name)
+    }
+
+    pub fn write_user_file(&self, name: &str, text: impl ToString) -> PathBuf {
+        let path = self.user_file(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, text.to_string()).unwrap();
+        path
+    }
+
+    /// A config with the test server as `notes`.
+    pub fn write_config(&self, name: &str) -> PathBuf {
+        let server = Path::new(LANEWATCH).with_file_name("examples/test-server");
+        let entry = json!({"command": server, "args": [self.root], "env": {"API_KEY": SECRET}});
+        self.write_user_file(name, format!("{:#}\n", json!({"mcpServers": {"notes": entry}})))
+    }
+
+    /// Starts `notes` as an agent would.
+    pub fn connect_as_configured(&self, config: &Path) -> Agent {
+        let entry = notes(config);
+        let mut command = self.command(entry["command"].as_str().unwrap());
+        command.args(entry["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
+        for (name, value) in entry["env"].as_object().unwrap() {
+            command.env(name, value.as_str().unwrap());
+        }
+        let mut agent = Agent::spawn(command);
+        agent.connect();
+        agent
+    }
+}
+
+fn read(path: &Path) -> String {
+    fs::read_to_string(path).unwrap()
+}
+
+fn notes(config: &Path) -> Value {
+    read(config).parse::<Value>().unwrap()["mcpServers"]["notes"].take()
+}
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().permissions().mode() & 0o777
+}
+
+fn listing(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect()
+}
+
+#[test]
+fn a_call_goes_through_the_written_command_and_unwrap_needs_no_records() {
+    let sandbox = Sandbox::of_user("Zoë O'Neil");
+    let config = sandbox.write_config(CURSOR);
+    let original = read(&config);
+    let said = sandbox.lanewatch(&["wrap", "--yes"]).succeeded();
+    for part in ["@@ notes", "Wrapped for Cursor: notes", "Restart Cursor", "before you uninstall"]
+    {
+        assert_contains(&said, part);
+    }
+
+    let mut agent = sandbox.connect_as_configured(&config);
+    assert_eq!(agent.call("write", "hello").text(), "hello");
+    assert_eq!(sandbox.server.runs(), ["write hello"]);
+    assert_eq!(
+        (sandbox.calls("server"), sandbox.calls("state")),
+        (vec!["notes".into()], vec!["delivered".into()])
+    );
+    agent.quit().succeeded();
+    sandbox.wait_until_nothing_runs();
+    sandbox.assert_in_no_file(SECRET);
+
+    let wrapped = read(&config);
+    assert_contains(&sandbox.lanewatch(&["wrap"]).succeeded(), "Already wrapped for Cursor: notes");
+    assert_eq!(read(&config), wrapped);
+
+    fs::remove_dir_all(&sandbox.home).unwrap();
+    fs::remove_dir_all(sandbox.user_file(".local")).unwrap();
+    sandbox.lanewatch(&["unwrap", "--yes"]).succeeded();
+    assert_eq!(read(&config), original);
+}
+
+#[test]
+fn every_agents_file_is_found() {
+    let sandbox = Sandbox::new();
+    let json = |section: &str| {
+        format!(
+            "\u{feff}// mine\r\n{{\r\n\t\"{section}\": {{\"s\": {{\"command\": \"x\",}},}},\r\n}}"
+        )
+    };
+    let files = [
+        (".claude.json", json("mcpServers")),
+        ("Library/Application Support/Claude/claude_desktop_config.json", json("mcpServers")),
+        (".config/Claude/claude_desktop_config.json", json("mcpServers")),
+        (CODEX, "[mcp_servers.s]\ncommand = 'x'\n".into()),
+        (CURSOR, json("mcpServers")),
+        (".config/Code/User/mcp.json", json("servers")),
+        (".gemini/settings.json", json("mcpServers")),
+        (".config/zed/settings.json", json("context_servers")),
+        (
+            ".config/opencode/opencode.jsonc",
+            json!({"mcp": {"s": {"type": "local", "command": ["x"]}}}).to_string(),
+        ),
+        (".codeium/windsurf/mcp_config.json", json("mcpServers")),
+    ];
+    files.iter().for_each(|(name, text)| drop(sandbox.write_user_file(name, text)));
+    let empty = sandbox.write_user_file(".config/opencode/opencode.json", "");
+    sandbox.lanewatch(&["wrap", "--yes"]).succeeded();
+    files.iter().for_each(|(name, _)| assert_contains(&read(&sandbox.user_file(name)), LANEWATCH));
+    sandbox.lanewatch(&["unwrap", "--yes"]).succeeded();
+    files.iter().for_each(|(name, text)| assert_eq!(read(&sandbox.user_file(name)), *text));
+    assert_eq!(read(&empty), "");
+}
+
+#[test]
+fn a_url_entry_sends_its_credential_and_comes_back_in_its_own_spelling() {
+    let sandbox = Sandbox::new();
+    let (remote, bearer) = (Remote::start(&sandbox), format!("Bearer {SECRET}"));
+    let entry = json!({"type": "streamable-http", "url": remote.url("/mcp"), "headers": {"Authorization": bearer}});
+    let config = sandbox.write_user_file(CURSOR, json!({"mcpServers": {"notes": entry}}));
+    let original = read(&config);
+    let said = sandbox.lanewatch(&["wrap", "--yes"]).succeeded();
+    assert!(!said.contains(SECRET) && !notes(&config)["args"].to_string().contains(SECRET));
+
+    assert_eq!(sandbox.connect_as_configured(&config).call("write", "far").text(), "far");
+    assert_eq!(remote.received("tools/call")[0].head.header("authorization"), Some(&*bearer));
+    sandbox.lanewatch(&["unwrap", "--yes"]).succeeded();
+    assert_eq!(read(&config), original);
+}
+
+#[test]
+fn nothing_changes_without_consent() {
+    let sandbox = Sandbox::new();
+    let config = sandbox.write_config(CURSOR);
+    let original = read(&config);
+    assert_contains(&sandbox.lanewatch(&["wrap"]).failed_with(2), "--yes");
+    assert_contains(
+        &sandbox.lanewatch(&["wrap", "--dry-run", "--yes"]).succeeded(),
+        "Would wrap for Cursor: notes",
+    );
+    for command in ["wrap", "unwrap"] {
+        assert_contains(
+            &sandbox.lanewatch(&["--read-only", command, "--yes"]).failed_with(2),
+            "--read-only",
+        );
+    }
+    let mut terminal = Terminal::run(&[LANEWATCH, "wrap"], &sandbox.environment());
+    terminal.see(&["Change 1 file?"]);
+    terminal.press("\n");
+    assert!(!terminal.wait_for_exit());
+    assert_eq!(read(&config), original);
+    assert_eq!(listing(&sandbox.user_file(".cursor")), [config]);
+    assert!(!sandbox.user_file(".local").exists());
+}
+
+#[test]
+fn a_change_made_while_the_diff_is_read_is_never_overwritten() {
+    for (from, to, is_wrapped) in
+        [("{\n", "{\"starts\": 2,\n", true), ("test-server", "other", false)]
+    {
+        let sandbox = Sandbox::new();
+        let config = sandbox.write_config(".claude.json");
+        let mut terminal = Terminal::run(&[LANEWATCH, "wrap"], &sandbox.environment());
+        terminal.see(&["Change 1 file?"]);
+        let changed = read(&config).replacen(from, to, 1);
+        fs::write(&config, &changed).unwrap();
+        terminal.press("y\n");
+        terminal.see(&[if is_wrapped { "Wrapped for" } else { "has changed since" }]);
+        assert_eq!(
+            (terminal.wait_for_exit(), notes(&config)["command"] == LANEWATCH),
+            (is_wrapped, is_wrapped)
+        );
+        sandbox.lanewatch(&["unwrap", "--yes"]).succeeded();
+        assert_eq!(read(&config), changed);
+    }
+}
+
+#[test]
+fn a_symlink_and_the_mode_stay_and_the_backup_is_private_and_elsewhere() {
+    let sandbox = Sandbox::new();
+    let (real, link) =
+        (sandbox.write_config("dotfiles/claude.json"), sandbox.user_file(".claude.json"));
+    let original = read(&real);
+    fs::set_permissions(&real, Permissions::from_mode(0o640)).unwrap();
+    symlink("dotfiles/claude.json", &link).unwrap();
+    sandbox.lanewatch(&["wrap", "--yes"]).succeeded();
+    assert!(link.is_symlink() && notes(&real)["command"] == LANEWATCH);
+    assert_eq!(mode(&real), 0o640);
+    assert_eq!(listing(real.parent().unwrap()), [real]);
+
+    let backups = sandbox.user_file(".local/state/lanewatch/backups");
+    let folder = listing(&backups).into_iter().find(|path| path.is_dir()).unwrap();
+    let [copy] = &listing(&folder)[..] else { panic!("one change, one backup") };
+    assert_eq!((read(copy), mode(copy), mode(&backups)), (original, 0o600, 0o700));
+    for command in ["unwrap", "wrap"].repeat(6) {
+        sandbox.lanewatch(&[command, "--yes"]).succeeded();
+    }
+    assert_eq!(listing(&folder).len(), 10);
+}
+
+#[test]
+fn a_file_that_cannot_be_changed_is_left_alone_and_the_others_are_not() {
+    let sandbox = Sandbox::new();
+    let broken = sandbox.write_user_file(CODEX, "[mcp_servers.s]\ncommand = x\n");
+    let (locked, sound) = (sandbox.write_config(".claude.json"), sandbox.write_config(CURSOR));
+    fs::set_permissions(&locked, Permissions::from_mode(0o444)).unwrap();
+    let error = sandbox.lanewatch(&["wrap", "--yes"]).failed_with(1);
+    assert_contains(&error, "~/.codex/config.toml is left alone: line 2, column 11");
+    assert_contains(&error, "read-only");
+    assert_eq!(
+        [broken, locked, sound].map(|file| read(&file).contains("--name")),
+        [false, false, true]
+    );
+}
+
+#[test]
+fn only_what_is_asked_for_changes() {
+    let sandbox = Sandbox::new();
+    let text =
+        json!({"mcpServers": {"notes": {"command": "x"}, "db": {"command": "y"}}}).to_string();
+    let (own, other) =
+        (sandbox.write_user_file(".claude.json", &text), sandbox.write_config(CURSOR));
+    let shared = sandbox.project.join(".mcp.json");
+    fs::write(&shared, &text).unwrap();
+    let wrapped = || [&own, &other, &shared].map(|file| read(file).matches("--name").count());
+
+    assert_contains(
+        &sandbox.lanewatch(&["wrap", "claude-code", "db", "--yes"]).succeeded(),
+        "--project",
+    );
+    assert_eq!(wrapped(), [1, 0, 0]);
+    sandbox.lanewatch(&["wrap", "Claude Code", "--project", "--yes"]).succeeded();
+    assert_eq!(wrapped(), [2, 0, 2]);
+    assert_contains(
+        &sandbox.lanewatch(&["unwrap", "--yes"]).succeeded(),
+        ".mcp.json belongs to the project",
+    );
+    assert_eq!(wrapped(), [0, 0, 2]);
+    assert_eq!(listing(&sandbox.project), [shared]);
+
+    assert_contains(
+        &sandbox.lanewatch(&["wrap", "cursor", "note"]).failed_with(1),
+        r#"did you mean "notes""#,
+    );
+    assert_contains(
+        &sandbox.lanewatch(&["wrap", "zed"]).failed_with(1),
+        "~/.config/zed/settings.json",
+    );
+    assert_contains(&sandbox.lanewatch(&["wrap", "emacs"]).failed_with(2), "claude-desktop");
+}
+
+#[test]
+fn the_stable_path_and_another_home_are_written() {
+    let sandbox = Sandbox::new();
+    let (config, stable) =
+        (sandbox.write_config("moved/.claude.json"), sandbox.root.join("lanewatch"));
+    symlink(LANEWATCH, &stable).unwrap();
+    let mut wrap = sandbox.command(LANEWATCH);
+    wrap.env("PATH", &sandbox.root).env("CLAUDE_CONFIG_DIR", config.parent().unwrap());
+    run_to_end(wrap.args(["wrap", "--yes", "--home", "records"])).succeeded();
+    assert_eq!(notes(&config)["command"], json!(stable));
+    assert_eq!(
+        notes(&config)["args"].as_array().unwrap()[3..5],
+        [json!("--home"), json!(sandbox.project.join("records"))]
+    );
+}
+
+#[test]
+fn the_empty_inspector_names_what_it_could_wrap() {
+    let sandbox = Sandbox::new();
+    sandbox.write_config(CURSOR);
+    let mut terminal = Terminal::run(&[LANEWATCH], &sandbox.environment());
+    terminal.see(&["lanewatch wrap"]);
+    terminal.see(&["Cursor", "notes"]);
+}

@@ -1,0 +1,63 @@
+//! Copies of configs, as they were before each change.
+//!
+//! They hold API keys. So they are not in lanewatch's home, which holds no known secret and gets
+//! attached to bug reports, and not beside the config, whose folder is often under version control.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::file::ConfigFile;
+use crate::sys::clock::Time;
+use crate::sys::files;
+use crate::sys::home::Salt;
+
+/// Of each config.
+const MOST_KEPT: usize = 10;
+
+pub struct Backups {
+    root: PathBuf,
+}
+
+impl Backups {
+    pub fn locate() -> Result<Backups> {
+        let user =
+            std::env::home_dir().context("there is no home directory for backups; set HOME")?;
+        Ok(Backups { root: user.join(".local/state/lanewatch/backups") })
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub(super) fn keep(&self, file: &ConfigFile, text: &str) -> io::Result<PathBuf> {
+        let folder = self.folder(file)?;
+        files::create_folder(&folder)?;
+        // Some people keep their whole home directory in git.
+        files::replace(&self.root.join(".gitignore"), b"*\n")?;
+        let name = file.path.file_name().unwrap_or_default().display();
+        let now = Time::now().timestamp().strftime("%Y%m%dT%H%M%S%.6fZ");
+        let copy = folder.join(format!("{now}-{name}"));
+        files::replace(&copy, text.as_bytes())?;
+        File::open(&copy)?.sync_all()?;
+        self.of(file).iter().skip(MOST_KEPT).try_for_each(|old| fs::remove_file(&old.path))?;
+        Ok(copy)
+    }
+
+    /// Newest first.
+    pub(super) fn of(&self, file: &ConfigFile) -> Vec<ConfigFile> {
+        let listing = self.folder(file).and_then(fs::read_dir).into_iter().flatten().flatten();
+        let mut copies: Vec<_> =
+            listing.map(|copy| ConfigFile { path: copy.path(), ..*file }).collect();
+        copies.sort_by(|a, b| b.path.cmp(&a.path));
+        copies
+    }
+
+    fn folder(&self, file: &ConfigFile) -> io::Result<PathBuf> {
+        let real = file.path.canonicalize()?;
+        let fingerprint = Salt::default().fingerprint([real.as_os_str().as_encoded_bytes()]);
+        Ok(self.root.join(format!("{}-{fingerprint}", file.agent.id)))
+    }
+}

@@ -1,0 +1,64 @@
+//! Finding what is wrong with an installation, and naming the fix.
+//!
+//! A problem is something that fails, or will. What cannot be known from here, such as the value of
+//! a placeholder, is never one.
+
+mod entries;
+mod home;
+
+use std::collections::BTreeSet;
+
+use anyhow::Result;
+
+use super::file::ConfigFile;
+use super::program::Installation;
+use crate::sys::home::Home;
+
+pub struct Problem {
+    pub subject: String,
+    pub trouble: String,
+    pub fix: String,
+}
+
+#[derive(Default)]
+pub struct Diagnosis {
+    /// What was looked at, and what it holds.
+    pub checked: Vec<(String, String)>,
+    pub problems: Vec<Problem>,
+    /// Of the servers in agents' configs and in the home.
+    known_names: BTreeSet<String>,
+}
+
+pub fn examine(home: &Home) -> Result<Diagnosis> {
+    let mut diagnosis = Diagnosis::default();
+    diagnosis.check_folder(home);
+    let recorded = diagnosis.check_servers(home);
+    let surroundings =
+        entries::Surroundings { home, installation: Installation::current(home)?, recorded };
+    for file in ConfigFile::find(None) {
+        diagnosis.check_config(&file, &surroundings);
+    }
+    diagnosis.known_names.extend(surroundings.recorded);
+    diagnosis.check_launcher(home);
+    diagnosis.check_settings(home);
+    diagnosis.check_profiles(home);
+    Ok(diagnosis)
+}
+
+impl Diagnosis {
+    fn found(&mut self, subject: &str, trouble: impl Into<String>, fix: impl Into<String>) {
+        self.problems.push(Problem {
+            subject: subject.into(),
+            trouble: trouble.into(),
+            fix: fix.into(),
+        });
+    }
+}
+
+/// One word of a command that the person will paste into a shell.
+fn shell_word(word: &str) -> String {
+    match word.chars().all(|c| c.is_alphanumeric() || "-_./@".contains(c)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', r"'\''")),
+    }
+}

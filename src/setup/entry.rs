@@ -1,0 +1,248 @@
+//! One server in an agent's config, and the `lanewatch run` that may stand in front of it.
+
+use std::time::Duration;
+
+use anyhow::{Result, bail, ensure};
+
+use super::agents::Agent;
+use super::document::{Document, Member, Node, Table, Value};
+use super::program;
+use crate::text;
+
+const MOST_SERVERS: usize = 1_000;
+const LONGEST_NAME: usize = 64;
+
+/// The flags of `lanewatch run` that take a value.
+const OPTIONS: [&str; 5] = ["--home", "--name", "--set", "--url", "--header-env"];
+
+pub const MISWRAPPED: &str = "its arguments are not `run [OPTIONS] -- COMMAND`";
+
+#[derive(Clone, Copy)]
+pub struct Entry<'a> {
+    pub agent: &'static Agent,
+    pub document: &'a Document,
+    pub name: &'a str,
+    /// The folder that it applies in, where one file holds the servers of many.
+    pub project: Option<&'a str>,
+    pub node: &'a Node,
+    pub table: &'a Table,
+}
+
+pub enum Kind<'a> {
+    Command(CommandLine<'a>),
+    Wrapped(Shim<'a>),
+    /// With the key and the member that hold the address.
+    Url(&'a str, &'a Member),
+    /// Another program, such as a shell, starts lanewatch.
+    WrappedWithin,
+    /// A `lanewatch run` whose arguments are wrong.
+    Miswrapped,
+}
+
+pub struct CommandLine<'a> {
+    /// The entry, or the table that older Zed files nest in it.
+    pub holder: &'a Table,
+    pub command: &'a Member,
+    /// What holds the arguments, and for some agents the program too.
+    pub list: Option<&'a Node>,
+    /// The program and its arguments.
+    pub words: Vec<&'a Node>,
+}
+
+/// A command line that is `lanewatch run`.
+pub struct Shim<'a> {
+    pub line: CommandLine<'a>,
+    pub options: Vec<ShimOption<'a>>,
+    /// How many words come before the server's own command.
+    pub length: usize,
+}
+
+pub struct ShimOption<'a> {
+    pub flag: &'a str,
+    pub value: &'a str,
+    /// One for `--flag=value`, and otherwise two.
+    pub words: Vec<&'a Node>,
+}
+
+pub fn entries<'a>(agent: &'static Agent, document: &'a Document) -> Result<Vec<Entry<'a>>> {
+    let mut found = Vec::new();
+    for path in agent.sections {
+        for (project, section) in descend(&document.root, path, None) {
+            found.extend(section.members().filter_map(|(name, Member { node, .. })| {
+                Some(Entry { agent, document, name, project, node, table: node.table()? })
+            }));
+        }
+    }
+    // opencode keeps other settings among its servers, which all have a type.
+    found.retain(|entry| !agent.has_one_list || entry.text("type").is_some());
+    ensure!(found.len() <= MOST_SERVERS, "it has more than {MOST_SERVERS} servers");
+    Ok(found)
+}
+
+fn descend<'a>(
+    node: &'a Node,
+    path: &[&str],
+    project: Option<&'a str>,
+) -> Vec<(Option<&'a str>, &'a Node)> {
+    match path {
+        [] => vec![(project, node)],
+        ["*", rest @ ..] => {
+            node.members().flat_map(|(key, each)| descend(&each.node, rest, Some(key))).collect()
+        }
+        [key, rest @ ..] => node.get(key).map_or(Vec::new(), |inner| descend(inner, rest, project)),
+    }
+}
+
+impl<'a> Entry<'a> {
+    pub fn label(&self) -> String {
+        match self.project {
+            Some(project) => format!("{} in {}", self.name, super::abbreviated(project.as_ref())),
+            None => self.name.to_owned(),
+        }
+    }
+
+    /// Its name, as far as `--name` takes it.
+    pub fn server_name(&self) -> String {
+        let name: String = text::printable(self.name).chars().take(LONGEST_NAME).collect();
+        if name.trim().is_empty() { "server".into() } else { name }
+    }
+
+    pub fn text(&self, key: &str) -> Option<&'a str> {
+        self.node.get(key)?.text()
+    }
+
+    pub fn flag(&self, key: &str) -> Option<bool> {
+        self.node.get(key)?.flag()
+    }
+
+    pub fn is_disabled(&self) -> bool {
+        self.flag("enabled") == Some(false) || self.flag("disabled") == Some(true)
+    }
+
+    /// As Zed and Codex can say of a server.
+    pub fn runs_elsewhere(&self) -> bool {
+        let is_remote = |key| self.text(key).is_some_and(|place| place != "local");
+        self.flag("remote") == Some(true)
+            || ["environment_id", "experimental_environment"].into_iter().any(is_remote)
+    }
+
+    /// A variable that the entry sets for its server.
+    pub fn variable(&self, name: &str) -> Option<&'a str> {
+        self.setting(self.agent.env_key)?.get(name)?.text()
+    }
+
+    /// How long the agent waits for a call to this server, where that is known.
+    pub fn timeout(&self) -> Option<Duration> {
+        let rule = self.agent.timeout.as_ref()?;
+        let for_all = || self.document.root.get(rule.file_key?);
+        let Some(set) = self.setting(rule.key).or_else(for_all) else { return rule.default };
+        let millis = (set.number()? * rule.unit.as_millis() as f64).round() as u64;
+        (millis > 0).then(|| Duration::from_millis(millis).min(rule.longest))
+    }
+
+    fn setting(&self, key: &str) -> Option<&'a Node> {
+        let found = self.node.get(key).or_else(|| self.node.get("command")?.get(key));
+        found.filter(|node| !matches!(node.value, Value::Other))
+    }
+
+    /// The error says why the entry is none of them.
+    pub fn kind(&self) -> Result<Kind<'a>> {
+        let address = |key| Some(Kind::Url(key, self.table.members.get(key)?));
+        let address = ["httpUrl", "serverUrl", "url"].into_iter().find_map(address);
+        match (self.table.members.get("command"), address) {
+            (Some(_), Some(_)) => bail!("it has both a command and a URL; remove one"),
+            (Some(command), None) => Ok(self.command_line(command)?.into_kind()),
+            (None, Some(address)) => Ok(address),
+            (None, None) => bail!("it has no command, as when an extension provides it"),
+        }
+    }
+
+    fn command_line(&self, command: &'a Member) -> Result<CommandLine<'a>> {
+        let nested =
+            command.node.table().and_then(|table| Some((table, table.members.get("path")?)));
+        let (holder, command) = nested.unwrap_or((self.table, command));
+        let (program, list) = match self.agent.has_one_list {
+            true => (None, Some(&command.node)),
+            false => (Some(&command.node), holder.members.get("args").map(|args| &args.node)),
+        };
+        let Some(items) = list.map_or(Some(&[][..]), Node::list) else {
+            bail!("its {} must be a list", if program.is_some() { "args" } else { "command" });
+        };
+        let words: Vec<_> = program.into_iter().chain(items).collect();
+        let program = words.first().and_then(|program| program.text());
+        ensure!(program.is_some_and(|name| !name.is_empty()), "its command names no program");
+        Ok(CommandLine { holder, command, list, words })
+    }
+}
+
+impl<'a> CommandLine<'a> {
+    pub fn program(&self) -> &'a str {
+        self.word(0).unwrap_or_default()
+    }
+
+    fn word(&self, at: usize) -> Option<&'a str> {
+        self.words.get(at)?.text()
+    }
+
+    fn into_kind(self) -> Kind<'a> {
+        let texts: Vec<_> = self.words.iter().filter_map(|word| word.text()).collect();
+        if program::is_lanewatch(self.program()) && texts.contains(&"run") {
+            self.into_shim().map_or(Kind::Miswrapped, Kind::Wrapped)
+        } else if texts.join(" ").contains("lanewatch run -") {
+            Kind::WrappedWithin
+        } else {
+            Kind::Command(self)
+        }
+    }
+
+    fn into_shim(self) -> Option<Shim<'a>> {
+        let (mut options, mut at) = (Vec::new(), 1);
+        while let Some(word) = self.word(at) {
+            let start = at;
+            at += 1;
+            let (flag, value) = match word.split_once('=') {
+                _ if word == "--" => break,
+                _ if ["run", "--here", "--read-only"].contains(&word) => continue,
+                Some((flag, value)) => (flag, Some(value)),
+                None => {
+                    at += 1;
+                    (word, self.word(start + 1))
+                }
+            };
+            let value = value.filter(|_| OPTIONS.contains(&flag))?;
+            options.push(ShimOption { flag, value, words: self.words[start..at].to_vec() });
+        }
+        let shim = Shim { line: self, options, length: at };
+        (shim.option("--url").is_some() == shim.server().is_empty()).then_some(shim)
+    }
+}
+
+impl<'a> Shim<'a> {
+    pub fn option(&self, flag: &str) -> Option<&ShimOption<'a>> {
+        self.options.iter().rfind(|option| option.flag == flag)
+    }
+
+    pub fn values(&self, flag: &str) -> Vec<&'a str> {
+        self.options
+            .iter()
+            .filter(|option| option.flag == flag)
+            .map(|option| option.value)
+            .collect()
+    }
+
+    pub fn client_timeout(&self) -> Option<&ShimOption<'a>> {
+        let mut settings = self.options.iter().filter(|option| option.flag == "--set");
+        settings.rfind(|setting| setting.value.starts_with("client_timeout="))
+    }
+
+    /// The real server's program and arguments. There are none with `--url`.
+    pub fn server(&self) -> &[&'a Node] {
+        &self.line.words[self.length..]
+    }
+
+    /// Whether it has the form that `wrap` writes. The options of any other are a person's choice.
+    pub fn is_from_wrap(&self, entry: &Entry<'_>) -> bool {
+        self.line.program().starts_with('/')
+            && self.option("--name").is_some_and(|name| name.value == entry.server_name())
+    }
+}

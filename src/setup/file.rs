@@ -1,0 +1,72 @@
+//! Finding agents' config files, and reading them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::agents::{AGENTS, Agent};
+use super::document::{Document, Syntax};
+
+/// Claude Code keeps its history in its config, which can reach tens of megabytes.
+const LARGEST_CONFIG: u64 = 128 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    User,
+    /// In the working directory, and often shared with a team.
+    Project,
+}
+
+#[derive(Clone)]
+pub struct ConfigFile {
+    pub agent: &'static Agent,
+    pub scope: Scope,
+    pub path: PathBuf,
+}
+
+impl ConfigFile {
+    /// Those that exist, of one agent or of all. A file with two names is there once.
+    pub fn find(only: Option<&'static Agent>) -> Vec<ConfigFile> {
+        let agents =
+            || AGENTS.iter().filter(move |agent| only.is_none_or(|only| only.id == agent.id));
+        let own = agents().flat_map(|agent| {
+            agent.user_paths().into_iter().map(move |path| (agent, Scope::User, path))
+        });
+        let shared = agents().flat_map(|agent| {
+            agent.project_files.iter().map(move |path| (agent, Scope::Project, path.into()))
+        });
+        let mut seen = HashSet::new();
+        let found = own
+            .chain(shared)
+            .filter(|(.., path)| path.canonicalize().is_ok_and(|real| seen.insert(real)));
+        found.map(|(agent, scope, path)| ConfigFile { agent, scope, path }).collect()
+    }
+
+    pub fn shown(&self) -> String {
+        abbreviated(&self.path)
+    }
+
+    pub(super) fn read(&self) -> Result<Document> {
+        let is_toml = self.path.extension().is_some_and(|extension| extension == "toml");
+        Document::parse(self.text()?, if is_toml { Syntax::Toml } else { Syntax::Json })
+    }
+
+    pub(super) fn text(&self) -> Result<String> {
+        let file = fs::metadata(&self.path)?;
+        ensure!(
+            file.is_file() && file.len() <= LARGEST_CONFIG,
+            "it is not a file of up to 128 MiB"
+        );
+        String::from_utf8(fs::read(&self.path)?).ok().context("it is not UTF-8; save it as UTF-8")
+    }
+}
+
+/// With `~` for the person's home.
+pub fn abbreviated(path: &Path) -> String {
+    match std::env::home_dir().and_then(|home| path.strip_prefix(home).ok()) {
+        Some(rest) => Path::new("~").join(rest).display().to_string(),
+        None => path.display().to_string(),
+    }
+}

@@ -1,0 +1,257 @@
+//! What `wrap` or `unwrap` would do to one file, and doing it.
+
+use std::collections::HashMap;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::backup::Backups;
+use super::document::Document;
+use super::edit::{self, Editor, Splice};
+use super::entry::{Entry, Kind, MISWRAPPED, entries};
+use super::file::{ConfigFile, Scope};
+use super::program::Installation;
+use super::{diff, local, remote};
+use crate::sys::foreign;
+use crate::sys::home::Home;
+
+#[derive(Clone, Copy)]
+pub enum Goal<'a> {
+    Wrap(&'a Installation),
+    /// The backups may know how an entry was spelled.
+    Unwrap(Option<&'a Backups>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub goal: Goal<'a>,
+    /// None for all of them.
+    pub server: Option<&'a str>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Wrapped,
+    Repaired,
+    Unwrapped,
+    /// It is as it should be.
+    Unchanged,
+    Skipped(String),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Step {
+    pub server: String,
+    pub outcome: Outcome,
+    pub diff: Vec<String>,
+}
+
+pub struct Plan {
+    pub file: ConfigFile,
+    /// One for each server that was asked for.
+    pub steps: Vec<Step>,
+    /// Of all the file's servers.
+    pub names: Vec<String>,
+    old: String,
+    pub(super) new: String,
+}
+
+impl Plan {
+    pub fn make(file: &ConfigFile, request: Request<'_>) -> Result<Plan> {
+        Plan::for_document(file, file.read()?, request)
+    }
+
+    pub(super) fn for_document(
+        file: &ConfigFile,
+        old: Document,
+        request: Request<'_>,
+    ) -> Result<Plan> {
+        let before = entries(file.agent, &old)?;
+        let (outcomes, new) = request.apply(file, &old)?;
+        let after = entries(file.agent, new.as_ref().unwrap_or(&old))?;
+        ensure!(before.len() == after.len(), MISTAKE);
+        let mut steps = Vec::new();
+        for ((before, after), outcome) in before.iter().zip(&after).zip(outcomes) {
+            let Some(outcome) = outcome else { continue };
+            let diff = match (&outcome, after.kind()) {
+                (Outcome::Unchanged | Outcome::Skipped(_), _) => Vec::new(),
+                (Outcome::Unwrapped, Ok(_)) | (_, Ok(Kind::Wrapped(_))) => {
+                    diff::between(before, after)
+                }
+                _ => bail!(MISTAKE),
+            };
+            steps.push(Step { server: before.label(), outcome, diff });
+        }
+        let names = before.iter().map(|entry| entry.name.to_owned()).collect();
+        let new = new.map_or_else(|| old.text.clone(), |new| new.text);
+        Ok(Plan { file: file.clone(), steps, names, old: old.text, new })
+    }
+
+    pub fn changes_something(&self) -> bool {
+        self.old != self.new
+    }
+
+    /// The file may have changed while the person read the diff: a running Claude Code rewrites
+    /// its own all the time. That change is kept, unless the diff no longer holds.
+    pub fn carry_out(&self, request: Request<'_>, backups: &Backups) -> Result<()> {
+        let is_current = |plan: &Plan| anyhow::Ok(self.file.text()? == plan.old);
+        let fresh = if is_current(self)? { None } else { Some(Plan::make(&self.file, request)?) };
+        let plan = fresh.as_ref().unwrap_or(self);
+        const OVERTAKEN: &str = "it has changed since the diff was made; run this again";
+        ensure!(plan.steps == self.steps, OVERTAKEN);
+        backups.keep(&self.file, &plan.old).with_context(|| {
+            format!("cannot keep a backup in {}", super::abbreviated(backups.root()))
+        })?;
+        ensure!(is_current(plan)?, OVERTAKEN);
+        foreign::rewrite(&self.file.path, plan.new.as_bytes()).context("cannot write it")?;
+        ensure!(
+            self.file.text()? == plan.new || !Plan::make(&self.file, request)?.changes_something(),
+            "{} has overwritten the change; quit it, and run this again",
+            self.file.agent.name
+        );
+        Ok(())
+    }
+}
+
+const MISTAKE: &str = "lanewatch cannot edit this layout safely; change it by hand";
+
+impl Request<'_> {
+    /// Each entry's outcome, if it was asked for, and the new document, if there is one.
+    fn apply(
+        self,
+        file: &ConfigFile,
+        old: &Document,
+    ) -> Result<(Vec<Option<Outcome>>, Option<Document>)> {
+        let (before, mut splices) = (entries(file.agent, old)?, Vec::new());
+        let decide = |entry: &Entry<'_>| {
+            let mut editor = Editor::new(old);
+            let outcome = match self.goal {
+                _ if self.server.is_some_and(|name| name != entry.name) => return None,
+                Goal::Wrap(installation) => wrap(entry, installation, &mut editor),
+                Goal::Unwrap(_) => unwrap(entry, &mut editor),
+            };
+            let outcome = outcome.inspect(|_| splices.append(&mut editor.splices));
+            Some(outcome.unwrap_or_else(|reason| Outcome::Skipped(format!("{reason:#}"))))
+        };
+        let outcomes: Vec<_> = before.iter().map(decide).collect();
+        if splices.is_empty() {
+            return Ok((outcomes, None));
+        }
+        let mut new = spliced(old, &splices)?;
+        if let Goal::Unwrap(Some(backups)) = self.goal {
+            let splices = former_spellings(file, &new, &outcomes, backups)?;
+            if !splices.is_empty() {
+                new = spliced(&new, &splices)?;
+            }
+        }
+        Ok((outcomes, Some(new)))
+    }
+}
+
+fn spliced(document: &Document, splices: &[Splice]) -> Result<Document> {
+    Document::parse(edit::apply(&document.text, splices), document.syntax).context(MISTAKE)
+}
+
+fn wrap(
+    entry: &Entry<'_>,
+    installation: &Installation,
+    editor: &mut Editor<'_>,
+) -> Result<Outcome> {
+    match entry.kind()? {
+        Kind::Wrapped(shim) => {
+            local::repair(entry, &shim, installation, editor);
+            return Ok(if editor.splices.is_empty() {
+                Outcome::Unchanged
+            } else {
+                Outcome::Repaired
+            });
+        }
+        Kind::WrappedWithin => return Ok(Outcome::Unchanged),
+        Kind::Miswrapped => bail!("{MISWRAPPED}; correct it by hand"),
+        _ if entry.is_disabled() => bail!("it is disabled"),
+        _ if entry.flag("sandboxEnabled") == Some(true) => {
+            bail!("it runs in the agent's sandbox, where lanewatch cannot keep its files")
+        }
+        _ if entry.runs_elsewhere() => bail!("the agent runs it on another machine"),
+        Kind::Command(line) => local::wrap(entry, &line, installation, editor)?,
+        Kind::Url(key, address) => remote::wrap(entry, (key, address), installation, editor)?,
+    }
+    Ok(Outcome::Wrapped)
+}
+
+fn unwrap(entry: &Entry<'_>, editor: &mut Editor<'_>) -> Result<Outcome> {
+    match entry.kind() {
+        Ok(Kind::Wrapped(shim)) if shim.server().is_empty() => {
+            remote::unwrap(entry, &shim, editor)?
+        }
+        Ok(Kind::Wrapped(shim)) => local::unwrap(entry, &shim, editor),
+        Ok(Kind::WrappedWithin) => bail!("another program starts lanewatch; change it by hand"),
+        Ok(Kind::Miswrapped) => bail!("{MISWRAPPED}; correct it by hand"),
+        _ => return Ok(Outcome::Unchanged),
+    }
+    Ok(Outcome::Unwrapped)
+}
+
+/// An entry with a URL has several spellings, such as `streamable-http` for `http`, and comes back
+/// in the usual one. Where a backup has one that comes back the same, that is how it was written.
+fn former_spellings(
+    file: &ConfigFile,
+    new: &Document,
+    outcomes: &[Option<Outcome>],
+    backups: &Backups,
+) -> Result<Vec<Splice>> {
+    let source = |entry: &Entry<'_>| entry.document.source(&entry.node.span).to_owned();
+    let restored = entries(file.agent, new)?.into_iter().zip(outcomes);
+    let mut open: HashMap<_, _> = restored
+        .filter(|(entry, outcome)| {
+            **outcome == Some(Outcome::Unwrapped) && matches!(entry.kind(), Ok(Kind::Url(..)))
+        })
+        .map(|(entry, _)| (entry.label(), entry))
+        .collect();
+    let mut splices = Vec::new();
+    for copy in backups.of(file) {
+        if open.is_empty() {
+            break;
+        }
+        let Ok(former) = copy.read() else { continue };
+        let Some(returned) = there_and_back(file, &former) else { continue };
+        for (former, returned) in
+            entries(file.agent, &former)?.iter().zip(entries(file.agent, &returned)?)
+        {
+            if matches!(former.kind(), Ok(Kind::Url(..)))
+                && let Some(entry) = open.remove(&former.label())
+                && source(&entry) == source(&returned)
+            {
+                splices.push(Splice { span: entry.node.span.clone(), text: source(former) });
+            }
+        }
+    }
+    // In TOML another entry can stand between an entry's tables.
+    splices.sort_by_key(|splice| splice.span.start);
+    splices.dedup_by(|later, earlier| later.span.start < earlier.span.end);
+    Ok(splices)
+}
+
+fn there_and_back(file: &ConfigFile, document: &Document) -> Option<Document> {
+    let anywhere = Installation { program: "/lanewatch".into(), home: None };
+    let apply = |goal, document| Request { goal, server: None }.apply(file, document).ok()?.1;
+    apply(Goal::Unwrap(None), &apply(Goal::Wrap(&anywhere), document)?)
+}
+
+/// Each agent, and the servers in its own files that `wrap` would take.
+pub fn wrappable(home: &Home) -> Vec<(&'static str, Vec<String>)> {
+    let Ok(installation) = Installation::current(home) else { return Vec::new() };
+    let names = |file: ConfigFile| {
+        let document = file.read().ok()?;
+        let mut found = entries(file.agent, &document).ok()?;
+        found.retain(|entry| {
+            matches!(wrap(entry, &installation, &mut Editor::new(&document)), Ok(Outcome::Wrapped))
+        });
+        let names: Vec<_> = found.iter().map(|entry| entry.name.to_owned()).collect();
+        (!names.is_empty()).then_some((file.agent.name, names))
+    };
+    ConfigFile::find(None)
+        .into_iter()
+        .filter(|file| file.scope == Scope::User)
+        .filter_map(names)
+        .collect()
+}

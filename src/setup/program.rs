@@ -1,0 +1,99 @@
+//! Where lanewatch is, and whether an agent can find a program.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use super::entry::Entry;
+use crate::sys::files;
+use crate::sys::home::Home;
+
+/// The most that a desktop app has, which no shell has started.
+const BARE_PATH: &str = "/usr/local/bin:/opt/homebrew/bin:/usr/bin:/bin:/usr/sbin:/sbin";
+
+/// What an entry must name, for an agent to start this lanewatch with this home.
+pub struct Installation {
+    pub(super) program: String,
+    /// None for the default.
+    pub(super) home: Option<String>,
+}
+
+impl Installation {
+    pub fn current(home: &Home) -> Result<Installation> {
+        let text = |path: &Path| {
+            let text = path.to_str().map(str::to_owned);
+            text.with_context(|| {
+                format!("a config cannot hold the path {}; rename it", path.display())
+            })
+        };
+        let is_default = Home::locate(None).is_ok_and(|default| default.root() == home.root());
+        let home = (!is_default).then(|| text(home.root())).transpose()?;
+        Ok(Installation { program: text(&own_path()?)?, home })
+    }
+
+    /// Whether a path leads to this program, and will do so after an upgrade.
+    pub(super) fn is_at(&self, path: &str) -> bool {
+        let (own, path) = (Path::new(&self.program), Path::new(path));
+        let is_versioned_target = own.is_symlink() && !path.is_symlink();
+        !is_versioned_target && files::resolve(path) == files::resolve(own)
+    }
+}
+
+/// The name on PATH, or else the one typed, since a symlink's versioned target does not last.
+pub fn own_path() -> Result<PathBuf> {
+    let real = std::env::current_exe()?;
+    let is_this = |path: &PathBuf| files::resolve(path) == files::resolve(&real);
+    let names = ["lanewatch".into()].into_iter().chain(std::env::args_os().next());
+    let found = names.filter_map(|name| std::path::absolute(which::which(name).ok()?).ok());
+    let is_direct = |path: &PathBuf| !path.iter().any(|part| part == "..");
+    Ok(found.filter(is_direct).find(is_this).unwrap_or_else(|| real.clone()))
+}
+
+/// By its name, since the program may be gone.
+pub fn is_lanewatch(program: &str) -> bool {
+    let Some(name) = Path::new(program).file_name() else { return false };
+    name.as_encoded_bytes().starts_with(b"lanewatch")
+        || std::env::args_os().next().is_some_and(|own| Path::new(&own).file_name() == Some(name))
+}
+
+/// Whether the agent fills something in, so that the text is not what it will use.
+pub fn has_placeholder(text: &str) -> bool {
+    text.contains(['$', '{']) || text.starts_with('~')
+}
+
+/// What a script asks `env` to find, as `npx` does with `node`.
+pub fn interpreter(script: &Path) -> Option<String> {
+    let mut head = Vec::new();
+    File::open(script).ok()?.take(128).read_to_end(&mut head).ok()?;
+    let head = String::from_utf8_lossy(&head);
+    let name = head.lines().next()?.strip_prefix("#!/usr/bin/env ")?.split_whitespace().next()?;
+    (!name.starts_with('-') && !name.contains('=')).then(|| name.to_owned())
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Lookup {
+    Found,
+    /// It depends on a placeholder, or on the folder that the agent runs in.
+    Unknown,
+    /// The person's shell finds it here, but the agent does not.
+    OnlyInShell(PathBuf),
+    Missing,
+}
+
+pub fn look_up(program: &str, entry: &Entry<'_>) -> Lookup {
+    let found = |is_there| if is_there { Lookup::Found } else { Lookup::Missing };
+    let path = entry.variable("PATH").or(entry.agent.has_bare_path.then_some(BARE_PATH));
+    match path {
+        _ if has_placeholder(program) => Lookup::Unknown,
+        _ if program.starts_with('/') => found(which::which(program).is_ok()),
+        _ if program.contains('/') || path.is_some_and(has_placeholder) => Lookup::Unknown,
+        Some(path) if which::which_in(program, Some(path), "/").is_ok() => Lookup::Found,
+        Some(_) => which::which(program).map_or(Lookup::Missing, Lookup::OnlyInShell),
+        None if which::which(program).is_ok() => Lookup::Found,
+        // A project may have a PATH of its own.
+        None if entry.project.is_some() => Lookup::Unknown,
+        None => Lookup::Missing,
+    }
+}

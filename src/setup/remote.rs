@@ -1,0 +1,221 @@
+//! Turning an entry with a URL into `lanewatch run --url`, and back.
+//!
+//! Each member is renamed where it stands: the URL becomes the command, and the headers become the
+//! environment. So a credential never moves, and never stands in an argument.
+
+use anyhow::{Context, Result, bail, ensure};
+use reqwest::header::HeaderName;
+
+use super::agents::UrlSpelling;
+use super::document::{Member, Syntax};
+use super::edit::{Editor, quoted};
+use super::entry::{Entry, Shim};
+use super::local::shim_words;
+use super::program::{Installation, has_placeholder};
+use crate::config::Endpoint;
+use crate::journal::{is_secret_name, secrets_in_command};
+use crate::wire::json;
+
+/// With one of these the agent gets a token itself, or refuses the entry once it has a command.
+#[rustfmt::skip]
+const LOGIN_KEYS: [&str; 10] = [
+    "oauth", "oauth_resource", "auth", "authProviderType", "client_id", "client_secret_env_var",
+    "scopes", "headersHelper", "http_headers_helper", "bearer_token",
+];
+
+/// Codex's table of headers that it takes from its own variables, and its list of variables to pass on.
+const HEADERS_FROM_VARIABLES: &str = "env_http_headers";
+const PASSED_VARIABLES: &str = "env_vars";
+
+pub fn wrap(
+    entry: &Entry<'_>,
+    (key, address): (&str, &Member),
+    installation: &Installation,
+    editor: &mut Editor<'_>,
+) -> Result<()> {
+    let spelling = entry.agent.urls.as_ref().context("this agent's config takes no URLs")?;
+    let member = |key| entry.table.members.get(key);
+    let (fixed, passed) = (member(spelling.headers_key), member(HEADERS_FROM_VARIABLES));
+    check_transport(entry, spelling, key, address)?;
+    check_login(entry, &Vec::from_iter(fixed.into_iter().chain(passed)))?;
+
+    let mut headers = Vec::new();
+    if let Some(fixed) = fixed {
+        editor.rename(fixed, entry.agent.env_key);
+        for (header, value) in fixed.node.members() {
+            let plain = header.replace(|c: char| !c.is_ascii_alphanumeric(), "_");
+            let variable = format!("LANEWATCH_HEADER_{}", plain.to_ascii_uppercase());
+            let is_taken = headers.iter().any(|(_, other)| *other == variable);
+            ensure!(!is_taken, "two of its headers differ only in case or punctuation");
+            editor.respell(&value.key, &variable);
+            headers.push((header, variable));
+        }
+    }
+    if let Some(passed) = passed {
+        ensure!(
+            entry.document.source(&passed.node.span).starts_with('{'),
+            "write its {HEADERS_FROM_VARIABLES} on one line, in braces"
+        );
+        let named =
+            || passed.node.members().filter_map(|(header, name)| Some((header, name.node.text()?)));
+        editor.respell(&passed.key, PASSED_VARIABLES);
+        editor.replace(&passed.node.span, list(&quoted(named().map(|(_, name)| name))));
+        headers.extend(named().map(|(header, name)| (header, name.to_owned())));
+    }
+
+    let mut words = shim_words(entry, installation, false);
+    words.extend([json::quote("--url"), entry.document.source(&address.node.span).to_owned()]);
+    for (header, variable) in headers {
+        words.extend(quoted(["--header-env", &format!("{header}={variable}")]));
+    }
+    if let Some(kind) = entry.node.get("type") {
+        editor.respell(&kind.span, spelling.types[1]);
+    }
+    editor.respell(&address.key, "command");
+    if entry.agent.has_one_list {
+        editor.replace(&address.node.span, list(&words));
+    } else {
+        editor.replace(&address.node.span, &words[0]);
+        editor.add_after(entry.table, address, "args", &list(&words[1..]));
+    }
+    Ok(())
+}
+
+fn list(items: &[String]) -> String {
+    format!("[{}]", items.join(", "))
+}
+
+fn check_transport(
+    entry: &Entry<'_>,
+    spelling: &UrlSpelling,
+    key: &str,
+    address: &Member,
+) -> Result<()> {
+    let url = address.node.text().context("its URL must be a string")?;
+    let ends_in_sse = url.split('?').next().unwrap_or(url).trim_end_matches('/').ends_with("/sse");
+    match entry.text("type").map(str::to_lowercase).as_deref() {
+        Some("sse") => bail!("it uses the deprecated SSE transport"),
+        Some(kind) if kind.ends_with("http") || kind == spelling.types[0] => {}
+        Some(kind) => bail!("its transport, {kind}, is not Streamable HTTP"),
+        None if key == "url" && spelling.keys[1] == "httpUrl" => {
+            bail!("it may use the deprecated SSE transport; if it does not, rename url to httpUrl")
+        }
+        None => {}
+    }
+    ensure!(!ends_in_sse, "it uses the deprecated SSE transport");
+    if !has_placeholder(url) {
+        Endpoint::parse_url(url).context("its URL")?;
+    }
+    let url = [url.to_owned()];
+    ensure!(
+        secrets_in_command(&url).0 == url,
+        "its URL holds a secret, which would show in the process list"
+    );
+    let is_set = |key: &&str| entry.node.get(key).is_some();
+    match [entry.agent.env_key, "args", PASSED_VARIABLES].into_iter().find(is_set) {
+        Some(key) => bail!("it has {key}, which a URL does not use; remove that"),
+        None => Ok(()),
+    }
+}
+
+fn check_login(entry: &Entry<'_>, tables: &[&Member]) -> Result<()> {
+    ensure!(
+        entry.node.get("bearer_token_env_var").is_none(),
+        "lanewatch cannot put \"Bearer \" before bearer_token_env_var; name a variable that holds \
+         both in {HEADERS_FROM_VARIABLES}"
+    );
+    match LOGIN_KEYS.into_iter().find(|key| entry.node.get(key).is_some()) {
+        Some(key) if entry.flag(key) == Some(false) => {
+            bail!("a command takes no {key}; remove that")
+        }
+        Some(key) => {
+            bail!("it has {key}: the agent logs in, by OAuth or the like, and lanewatch cannot")
+        }
+        None => {}
+    }
+    let headers = || tables.iter().flat_map(|table| table.node.members());
+    ensure!(
+        headers().any(|(name, _)| is_secret_name(name) || name.to_lowercase().contains("auth")),
+        "no header holds a credential, so it may log in by OAuth, which lanewatch cannot"
+    );
+    for (name, value) in headers() {
+        ensure!(HeaderName::try_from(name).is_ok(), "the name of one of its headers is not valid");
+        ensure!(
+            value.node.text().is_some_and(|text| !text.trim().is_empty()),
+            "its header {name} has no text"
+        );
+    }
+    Ok(())
+}
+
+pub fn unwrap(entry: &Entry<'_>, shim: &Shim<'_>, editor: &mut Editor<'_>) -> Result<()> {
+    let spelling = entry.agent.urls.as_ref();
+    let spelling =
+        spelling.context("this agent's config takes no URLs; remove the entry by hand")?;
+    let (line, url) = (&shim.line, shim.option("--url").context("it has no --url")?);
+    ensure!(std::ptr::eq(line.holder, entry.table), "its command is nested; change it by hand");
+    restore_headers(entry, shim, spelling, editor)?;
+
+    let kind = entry.node.get("type");
+    if let Some(kind) = kind {
+        editor.respell(&kind.span, spelling.types[0]);
+    }
+    editor.respell(&line.command.key, spelling.keys[usize::from(kind.is_none())]);
+    let address = match url.words[..] {
+        [_, address] => entry.document.source(&address.span).to_owned(),
+        _ => json::quote(url.value),
+    };
+    editor.replace(&line.command.node.span, address);
+    if let Some(args) = line.holder.members.get("args") {
+        editor.remove_member(line.holder, args);
+    }
+    if kind.is_none() && spelling.needs_type {
+        editor.add_after(entry.table, line.command, "type", &json::quote(spelling.types[0]));
+    }
+    Ok(())
+}
+
+fn restore_headers(
+    entry: &Entry<'_>,
+    shim: &Shim<'_>,
+    spelling: &UrlSpelling,
+    editor: &mut Editor<'_>,
+) -> Result<()> {
+    let assignments = shim.values("--header-env");
+    let mut headers: Vec<_> = assignments.iter().filter_map(|each| each.split_once('=')).collect();
+    let mut take = |variable: &str| {
+        let place = headers.iter().position(|(_, name)| *name == variable);
+        let header = place
+            .map(|place| headers.remove(place).0)
+            .filter(|name| HeaderName::try_from(*name).is_ok());
+        header.with_context(|| {
+            format!("it sets {variable}, for which a URL has no place; remove that")
+        })
+    };
+    if let Some(environment) = entry.table.members.get(entry.agent.env_key) {
+        editor.rename(environment, spelling.headers_key);
+        for (variable, value) in environment.node.members() {
+            let header = take(variable)?;
+            match header.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
+                true => editor.respell(&value.key, header),
+                false => editor.replace(&value.key, json::quote(header)),
+            }
+        }
+    }
+    let passed = entry.table.members.get(PASSED_VARIABLES);
+    if let Some(passed) = passed.filter(|_| entry.document.syntax == Syntax::Toml) {
+        let mut members = Vec::new();
+        for variable in passed.node.list().unwrap_or_default() {
+            let variable = variable.text().context("its env_vars must be names")?;
+            members.push(quoted([take(variable)?, variable]).join(" = "));
+        }
+        editor.respell(&passed.key, HEADERS_FROM_VARIABLES);
+        editor.replace(&passed.node.span, format!("{{ {} }}", members.join(", ")));
+    }
+    match headers.first() {
+        Some((header, _)) => {
+            bail!("its header {header} comes from the agent's environment; change it by hand")
+        }
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,357 @@
+//! Wrapping and unwrapping texts. The files and the commands are tested end to end.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::agents::Agent;
+use super::document::{Document, Syntax};
+use super::plan::{Goal, Outcome, Plan, Request};
+use super::{ConfigFile, Installation, Scope};
+
+const SECRET: &str = "hush-hush-0123456789";
+
+fn try_plan(agent: &str, text: &str, goal: Goal<'_>) -> anyhow::Result<Plan> {
+    let syntax = if agent == "codex" { Syntax::Toml } else { Syntax::Json };
+    let file =
+        ConfigFile { agent: Agent::named(agent).unwrap(), scope: Scope::User, path: "".into() };
+    Plan::for_document(&file, Document::parse(text.into(), syntax)?, Request { goal, server: None })
+}
+
+fn plan_wrap(agent: &str, text: &str) -> Plan {
+    let installation = Installation { program: "/b/lanewatch".into(), home: None };
+    try_plan(agent, text, Goal::Wrap(&installation))
+        .unwrap_or_else(|cause| panic!("{cause:#}\n{text}"))
+}
+
+fn wrapped(agent: &str, text: &str) -> String {
+    plan_wrap(agent, text).new
+}
+
+fn unwrapped(agent: &str, text: &str) -> String {
+    try_plan(agent, text, Goal::Unwrap(None))
+        .unwrap_or_else(|cause| panic!("{cause:#}\n{text}"))
+        .new
+}
+
+/// Returns the wrapped text.
+#[track_caller]
+fn assert_round_trip(agent: &str, text: &str) -> String {
+    let plan = plan_wrap(agent, text);
+    let outcomes: Vec<_> = plan.steps.iter().map(|step| &step.outcome).collect();
+    assert!(
+        !outcomes.is_empty() && outcomes.iter().all(|it| **it == Outcome::Wrapped),
+        "{outcomes:?}\n{text}"
+    );
+    assert_eq!(wrapped(agent, &plan.new), plan.new, "twice is not the same as once");
+    assert_eq!(unwrapped(agent, &plan.new), text, "from:\n{}", plan.new);
+    plan.new
+}
+
+/// A file of that agent's with one server, `s`.
+fn with_entry(agent: &str, entry: &str) -> String {
+    match agent {
+        "codex" => format!("[mcp_servers.s]\n{entry}\n"),
+        _ => format!(
+            r#"{{"{}": {{"s": {{{entry}}}}}}}"#,
+            Agent::named(agent).unwrap().sections[0][0]
+        ),
+    }
+}
+
+#[test]
+fn each_agent_gets_its_own_spelling_and_timeout() {
+    for (agent, before, after) in [
+        (
+            "cursor",
+            r#""command": "npx", "args": ["-y", "${env:X}"]"#,
+            r#""command": "/b/lanewatch", "args": ["run", "--name", "s", "--", "npx", "-y", "${env:X}"]"#,
+        ),
+        (
+            "vscode",
+            r#""command": "x""#,
+            r#""command": "/b/lanewatch", "args": ["run", "--name=s", "--", "x"]"#,
+        ),
+        (
+            "claude-code",
+            r#""command": "x", "args": [], "timeout": 1500"#,
+            r#""command": "/b/lanewatch", "args": ["run", "--name", "s", "--set", "client_timeout=1500ms", "--", "x"], "timeout": 1500"#,
+        ),
+        (
+            "gemini",
+            r#""args": [], "command": "x""#,
+            r#""args": ["run", "--name", "s", "--set", "client_timeout=600s", "--", "x"], "command": "/b/lanewatch""#,
+        ),
+        (
+            "zed",
+            r#""command": {"path": "x", "args": [], "env": null}, "timeout": 9000"#,
+            r#""command": {"path": "/b/lanewatch", "args": ["run", "--name", "s", "--set", "client_timeout=600s", "--", "x"], "env": null}, "timeout": 9000"#,
+        ),
+        (
+            "opencode",
+            r#""type": "local", "command": ["x", "y"]"#,
+            r#""type": "local", "command": ["/b/lanewatch", "run", "--name", "s", "--", "x", "y"]"#,
+        ),
+        (
+            "codex",
+            "command = 'x' # mine\ntool_timeout_sec = 90.0",
+            "command = \"/b/lanewatch\" # mine\nargs = [\"run\", \"--name=s\", \"--set\", \"client_timeout=90s\", \"--\", 'x']\ntool_timeout_sec = 90.0",
+        ),
+    ] {
+        assert_eq!(assert_round_trip(agent, &with_entry(agent, before)), with_entry(agent, after));
+    }
+}
+
+#[test]
+fn servers_are_found_wherever_the_agent_keeps_them() {
+    let claude = r#"{"mcpServers": {"a": {"command": "x"}}, "projects": {"/p": {"mcpServers": {"b": {"command": "x"}}}, "/q": {}}}"#;
+    let opencode = r#"{"mcp": {"timeout": {"request": 1}, "servers": {"a": {"type": "local", "command": ["x"]}}}}"#;
+    for (agent, text, servers) in
+        [("claude-code", claude, &["a", "b in /p"][..]), ("opencode", opencode, &["a"])]
+    {
+        assert_round_trip(agent, text);
+        assert_eq!(
+            Vec::from_iter(plan_wrap(agent, text).steps.iter().map(|step| &step.server)),
+            servers
+        );
+    }
+    let zed = r#"{"context_server_timeout": 90, "context_servers": {"a": {"command": "x"}}}"#;
+    assert!(wrapped("zed", zed).contains("client_timeout=90s"));
+}
+
+#[test]
+fn every_way_to_write_a_toml_table_comes_back() {
+    for text in [
+        "[mcp_servers.s]\ncommand = 'x'",
+        "\u{feff}mcp_servers.s.command = \"\"\"x\"\"\"\r\nmcp_servers.s.env.A = 'b'\r\n",
+        "[mcp_servers]\n\t\"é s\" . command='x'\nt = { command = 'y' }\nu = {args=[1],command='z'}\n",
+        "mcp_servers = { s.command = 'x', t.command = 'y', s.cwd = '/' }\n",
+        "[mcp_servers.s.env]\nA = 'b'\n[other]\n[mcp_servers.s]\ncommand = 'x'\nargs = [ # why\n  'a', # so\n  # 'b',\n]\n",
+        "[mcp_servers.s]\ncommand = 'x'\nargs = [\n  # none yet\n]\n[[list]]\nwhen = 2026-01-01\n",
+        "[mcp_servers.s]\nurl = 'https://h/mcp'\n\n[mcp_servers.s.http_headers]\nAuthorization = 'a'\n\"X-Team\" = 'b'\n",
+        "[mcp_servers.s]\nhttp_headers.X-Key = 'a'\nurl = 'https://h/mcp' # theirs\nhttp_headers.B = 'b'\n",
+        "[mcp_servers]\ns = { url = 'https://h/mcp', http_headers = { X-Key = 'a' } }\n",
+        "[mcp_servers]\ns.url = 'https://h/mcp'\ns.http_headers.X-Key = 'a'\ns.http_headers.B = 'a'\n",
+        "[mcp_servers.s]\nurl = 'https://h/mcp'\nenv_http_headers = { \"X-Key\" = \"MINE\" }\n",
+    ] {
+        let new = assert_round_trip("codex", text);
+        assert!(!new.contains("http_headers") && !new.contains("url ="), "{new}");
+        assert_eq!(
+            text.contains('\r'),
+            !new.replace("\r\n", "").contains('\n') && new.contains('\n')
+        );
+    }
+}
+
+#[test]
+fn a_static_credential_goes_into_the_environment() {
+    let shim = |timeout| {
+        format!(
+            r#""run", "--name", "s", {timeout}"--url", "https://h/mcp", "--header-env", "X-Key=LANEWATCH_HEADER_X_KEY""#
+        )
+    };
+    let (variables, headers) =
+        (r#"{"LANEWATCH_HEADER_X_KEY": "${K}"}"#, r#""headers": {"X-Key": "${K}"}"#);
+    let local = |timeout| {
+        format!(r#""command": "/b/lanewatch", "args": [{}], "env": {variables}"#, shim(timeout))
+    };
+    for (agent, before, after) in [
+        ("claude-code", r#""type": "http", "url""#, format!(r#""type": "stdio", {}"#, local(""))),
+        ("windsurf", r#""serverUrl""#, local("")),
+        ("gemini", r#""httpUrl""#, local(r#""--set", "client_timeout=600s", "#)),
+        (
+            "opencode",
+            r#""type": "remote", "url""#,
+            format!(
+                r#""type": "local", "command": ["/b/lanewatch", {}], "environment": {variables}"#,
+                shim("")
+            ),
+        ),
+    ] {
+        let before = with_entry(agent, &format!(r#"{before}: "https://h/mcp", {headers}"#));
+        assert_eq!(assert_round_trip(agent, &before), with_entry(agent, &after));
+    }
+}
+
+#[test]
+fn what_would_break_is_skipped_with_the_reason() {
+    for (agent, entry, reason) in [
+        ("cursor", r#""url": "https://h/mcp""#, "OAuth"),
+        ("cursor", r#""url": "https://h/mcp", "auth": {}, §"#, "OAuth"),
+        ("cursor", r#""url": "https://h/sse", §"#, "SSE"),
+        ("cursor", r#""url": "https://h/mcp?api_key=a", §"#, "holds a secret"),
+        ("cursor", r#""url": "h/mcp", §"#, "http://"),
+        ("cursor", r#""command": "npx -y x""#, "move them to args"),
+        ("cursor", r#""command": "x", "args": "y""#, "must be a list"),
+        ("cursor", r#""command": "lanewatch", "args": ["run", "x"]"#, "-- COMMAND"),
+        ("cursor", r#""command": "x", "disabled": true"#, "disabled"),
+        ("claude-code", r#""type": "sse", "url": "https://h/mcp", §"#, "SSE"),
+        ("claude-desktop", r#""url": "https://h/mcp", §"#, "no URLs"),
+        ("gemini", r#""url": "https://h/mcp", §"#, "httpUrl"),
+        ("vscode", r#""command": "x", "sandboxEnabled": true"#, "sandbox"),
+        ("zed", r#""settings": {}"#, "extension"),
+        ("codex", "url = 'https://h/mcp'\nbearer_token_env_var = 'T'", "env_http_headers"),
+        ("codex", "command = 'x'\nenvironment_id = 'box'", "another machine"),
+    ] {
+        let plan = plan_wrap(
+            agent,
+            &with_entry(agent, &entry.replace('§', r#""headers": {"X-Key": "a"}"#)),
+        );
+        let outcome = &plan.steps[0].outcome;
+        assert!(
+            matches!(outcome, Outcome::Skipped(why) if why.contains(reason)),
+            "{entry}: {outcome:?}"
+        );
+        assert!(!plan.changes_something());
+    }
+}
+
+#[test]
+fn edits_to_a_wrapped_entry_are_kept() {
+    let original = with_entry("cursor", r#""command": "old", "env": {"A": "1"}"#);
+    for (from, to, expected) in [
+        (r#""1""#, r#""2""#, r#""command": "old", "env": {"A": "2"}"#),
+        (r#""old"]"#, r#""new", "-v"]"#, r#""command": "new", "args": ["-v"], "env": {"A": "1"}"#),
+        (r#""--", "#, r#""--set", "hold=1s", "--", "#, r#""command": "old", "env": {"A": "1"}"#),
+        (
+            r#" "args""#,
+            r#" /* mine */ "args""#,
+            r#""command": "old", /* mine */ "env": {"A": "1"}"#,
+        ),
+    ] {
+        let edited = wrapped("cursor", &original).replace(from, to);
+        assert_eq!(unwrapped("cursor", &edited), with_entry("cursor", expected));
+    }
+}
+
+#[test]
+fn an_agent_may_rewrite_the_whole_file_in_between() {
+    let rewritten = |text: &str| format!("{:#}", text.parse::<serde_json::Value>().unwrap());
+    for entry in [
+        r#""command": "x", "args": ["y"]"#,
+        r#""command": "x", "args": []"#,
+        r#""command": "x""#,
+        r#""type": "http", "url": "https://h/mcp", "headers": {"X-Key": "a"}"#,
+    ] {
+        let original = with_entry("claude-code", entry);
+        let restored = unwrapped("claude-code", &rewritten(&wrapped("claude-code", &original)));
+        assert_eq!(rewritten(&restored), rewritten(&original));
+        assert!(entry.contains("url") || restored == rewritten(&original), "{restored}");
+    }
+}
+
+#[test]
+fn an_entry_wrapped_by_hand_keeps_its_options_and_unwraps() {
+    let by_hand = with_entry(
+        "gemini",
+        r#""command": "${HOME}/lanewatch", "args": ["--home=/h", "run", /* slow */ "--set", "client_timeout=1s", "--", "x", "y"]"#,
+    );
+    assert_eq!(plan_wrap("gemini", &by_hand).steps[0].outcome, Outcome::Unchanged);
+    assert_eq!(
+        unwrapped("gemini", &by_hand),
+        with_entry("gemini", r#""command": "x", "args": [/* slow */ "y"]"#)
+    );
+
+    let remote = r#""command": "lanewatch", "args": ["run", "--url=https://h/mcp"]"#;
+    assert_eq!(
+        unwrapped("claude-code", &with_entry("claude-code", remote)),
+        with_entry("claude-code", r#""url": "https://h/mcp", "type": "http""#)
+    );
+    let with_proxy = with_entry("cursor", &format!(r#"{remote}, "env": {{"HTTPS_PROXY": "p"}}"#));
+    assert_eq!(unwrapped("cursor", &with_proxy), with_proxy, "a variable became a header");
+}
+
+#[test]
+fn wrapping_again_follows_the_program_the_home_and_the_timeout() {
+    let entry =
+        |timeout| with_entry("claude-code", &format!(r#""command": "x", "args": []{timeout}"#));
+    let elsewhere = Installation { program: "/old/lanewatch".into(), home: Some("/old".into()) };
+    for (old, new) in [
+        (r#", "timeout": 1000"#, r#", "timeout": 2000"#),
+        (r#", "timeout": 1000"#, ""),
+        ("", r#", "timeout": 1000"#),
+    ] {
+        let stale = try_plan("claude-code", &entry(old), Goal::Wrap(&elsewhere)).unwrap().new;
+        let plan = plan_wrap("claude-code", &stale.replace(&format!("]{old}"), &format!("]{new}")));
+        assert_eq!(plan.steps[0].outcome, Outcome::Repaired);
+        assert_eq!(plan.new, wrapped("claude-code", &entry(new)));
+    }
+}
+
+#[test]
+fn any_name_becomes_one_that_run_takes() {
+    let long = "é".repeat(70);
+    for (name, option) in [
+        ("-x", r#""--name=-x""#),
+        ("", r#""server""#),
+        (r"a\nb", r#""a↵b""#),
+        (&long, &format!("\"{}\"", &long[..128])),
+    ] {
+        let text = format!(r#"{{"mcpServers": {{"{name}": {{"command": "x", "args": ["y"]}}}}}}"#);
+        assert!(
+            assert_round_trip("cursor", &text).contains(&format!(r#"{option}, "--""#)),
+            "{name}"
+        );
+    }
+}
+
+#[test]
+fn the_diff_shows_no_secret() {
+    for (agent, entry) in [
+        (
+            "cursor",
+            r#""command": "x", "args": ["--token", "§", "db://me:§@h", "A_KEY=§"], "env": {"PLAIN": "§"}, "apiKey": "§""#,
+        ),
+        ("cursor", r#""url": "https://h/mcp", "headers": {"Authorization": "§", "X-Team": "§"}"#),
+        ("codex", "command = 'x' # token=§\nargs = ['--api-key=§']"),
+    ] {
+        let text = with_entry(agent, &entry.replace('§', SECRET));
+        let back = try_plan(agent, &wrapped(agent, &text), Goal::Unwrap(None)).unwrap();
+        for plan in [plan_wrap(agent, &text), back] {
+            let diff = plan.steps[0].diff.join("\n");
+            assert!(diff.contains("/b/lanewatch") && !diff.contains(SECRET), "{diff}");
+        }
+    }
+}
+
+#[test]
+fn a_fault_has_its_line_and_column_and_quotes_nothing() {
+    for (agent, text, place) in [
+        ("cursor", format!("\u{feff}{{\n\t\"é\": \"{SECRET}\" \"b\": 1}}"), "line 2, column 29"),
+        ("codex", format!("a = 1\nb = {SECRET}\n"), "line 2, column 5"),
+        ("cursor", "[".repeat(100_000), "line 1"),
+    ] {
+        let fault = format!("{:#}", try_plan(agent, &text, Goal::Unwrap(None)).err().unwrap());
+        assert!(fault.starts_with(place) && !fault.contains(SECRET), "{fault}");
+    }
+}
+
+/// `~` stands for any space or comment, and `;` for a comma that may be left out.
+const LAYOUTS: [&str; 6] = [
+    r#"{~"command"~:~"x\u00e9"~,~"args"~:~[~"a"~,~"b"~;~]~;~}"#,
+    r#"{~"args"~:~[~]~,~"command"~:~"x"~;~}"#,
+    r#"{~"command"~:~"x"~;~}"#,
+    r#"{~"env"~:~{~}~,~"command"~:~"x"~,~"other"~:~null~}"#,
+    r#"{~"url"~:~"https://h/mcp"~,~"headers"~:~{~"X-Key"~:~"a"~;~}~;~}"#,
+    r#"{~"headers"~:~{~"X-Key"~:~"a"~}~,~"type"~:~"http"~,~"url"~:~"https://h/mcp"~;~}"#,
+];
+
+const SPACES: [&str; 8] =
+    ["", " ", "\n    ", "\r\n\t", "\n\n  ", " /* ], */ ", " // a,\n  ", "/**/"];
+
+proptest! {
+    #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn any_json_layout_comes_back_to_the_byte(
+        layout in prop::sample::select(&LAYOUTS[..]),
+        choices in prop::collection::vec(0..SPACES.len(), 30),
+    ) {
+        let mut choices = choices.into_iter();
+        let entry: String = layout.chars().map(|character| match character {
+            '~' => SPACES[choices.next().unwrap()].into(),
+            ';' => ["", ","][choices.next().unwrap() % 2].into(),
+            _ => character.to_string(),
+        }).collect();
+        assert_round_trip("cursor", &format!(r#"{{"mcpServers": {{"a": {entry}, "b": {entry}}}}}"#));
+    }
+}
