@@ -35,6 +35,9 @@ impl App {
     /// Why the action cannot run on the selected row, if it cannot.
     pub fn obstacle(&self, action: Action) -> Option<&'static str> {
         match (self.subject(), action) {
+            _ if self.options.is_recording && action != Action::Attach => {
+                Some("this is a recording")
+            }
             _ if self.options.read_only && action != Action::Attach => {
                 Some("the inspector was started with --read-only")
             }

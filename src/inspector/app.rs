@@ -85,6 +85,9 @@ pub struct Options {
     pub console: Option<OpId>,
     /// For an empty home: each agent, and those of its servers that `wrap` would take.
     pub wrappable: Vec<(&'static str, Vec<String>)>,
+    pub is_recording: bool,
+    /// When a recording ends. Ages and expiries are as they were then.
+    pub stopped_clock: Option<Time>,
 }
 
 pub struct App {
@@ -213,7 +216,7 @@ impl App {
     pub fn refresh(&mut self, now: Time, has_time: &dyn Fn() -> bool) -> Vec<Effect> {
         self.note.take_if(|note| *note.until.get_or_insert(now + NOTE_STAYS) <= now);
         if !self.paused {
-            self.now = now;
+            self.now = self.options.stopped_clock.unwrap_or(now);
             self.read_journals(has_time);
             self.report_rerun();
             self.report_revival();

@@ -37,10 +37,11 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
             (needs > 0 && elsewhere && !app.is_loading()).then(|| alarm.yellow().bold()),
             (app.secrets == Secrets::Revealed).then(|| "revealed".red()),
             app.survey.only_in().map(|_| "here".dim()),
-            app.options.read_only.then(|| "read-only".dim()),
+            (app.options.read_only && !app.options.is_recording).then(|| "read-only".dim()),
             Some(match (app.paused, app.is_loading()) {
                 (true, _) => "■ paused".yellow().bold(),
                 (false, true) => "◌ loading".yellow(),
+                (false, false) if app.options.is_recording => "◆ recording".cyan(),
                 (false, false) => "● live".green(),
             }),
         ];
