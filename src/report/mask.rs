@@ -1,9 +1,11 @@
 //! Hiding what merely looks secret. Known secrets never reach the files; these did.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::LazyLock;
 
-use regex_lite::{Captures, Regex};
+use aho_corasick::AhoCorasick;
+use regex_lite::Regex;
 
 use crate::journal::is_secret_name;
 use crate::text;
@@ -11,19 +13,105 @@ use crate::wire::json;
 
 pub const MASK: &str = "••••••••";
 
-/// The last group that matches is the secret.
-static LOOKS_SECRET: LazyLock<Regex> = LazyLock::new(|| {
-    let shapes = [
-        r"\b((?:sk|rk|pk)[-_][\w-]{20,}|gh[pousr]_\w{20,}|github_pat_\w{20,}|glpat-[\w-]{20,})",
-        r"\b(xox[abprs]-[\w-]{10,}|(?:AKIA|ASIA)[A-Z0-9]{16}|AIza[\w-]{30,}|(?:hf|npm)_[A-Za-z0-9]{30,})",
-        r"\b(eyJ[\w-]{8,}\.[\w-]{8,}\.[\w-]*)",
-        r"PRIVATE KEY-----((?:\\n|[\sA-Za-z0-9+/=])+)",
-        r"(?i:\bbearer) +([\w.~+/=-]{12,})",
-        r#"://[^/\s:@"]+:([^/\s@"]+)@"#,
-        r#"(?i:(?:api|access|private|secret)[-_]?key|[A-Z]_KEY|token|secret|passw(?:or)?d)\\?"? ?[:=] ?\\?["']?([\w.~+/=!@#$%^*-]{8,})"#,
-    ];
-    Regex::new(&shapes.join("|")).expect("the pattern is fixed")
+/// What a secret looks like: one of some starts, in any case, and then a pattern.
+struct Shape {
+    starts: &'static [&'static str],
+    /// Its group is the secret. Without one the start is part of the secret, and must begin a word.
+    rest: &'static str,
+}
+
+const SHAPES: [Shape; 12] = [
+    Shape { starts: &["sk-", "sk_", "rk-", "rk_", "pk-", "pk_", "glpat-"], rest: r"[\w-]{20,}" },
+    Shape { starts: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"], rest: r"\w{20,}" },
+    Shape { starts: &["xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-"], rest: r"[\w-]{10,}" },
+    Shape { starts: &["AKIA", "ASIA"], rest: r"[A-Z0-9]{16}" },
+    Shape { starts: &["AIza"], rest: r"[\w-]{30,}" },
+    Shape { starts: &["hf_", "npm_"], rest: r"[A-Za-z0-9]{30,}" },
+    Shape { starts: &["eyJ"], rest: r"[\w-]{8,}\.[\w-]{8,}\.[\w-]*" },
+    Shape { starts: &["PRIVATE KEY-----"], rest: r"((?:\\+[nr/]|[\sA-Za-z0-9+/=])+)" },
+    Shape {
+        starts: &["bearer", "authorization: basic", "authorization: token"],
+        rest: r" +([\w.~+/=-]{12,})",
+    },
+    Shape { starts: &["://"], rest: r#"[^/\s:@"]*:([^/\s@"]+)@"# },
+    Shape {
+        starts: &["--token", "--password", "--secret", "--api-key"],
+        rest: r#" +\\*["']?(\w[\w.~+/=!@#$%^*-]{7,})"#,
+    },
+    Shape {
+        starts: &[
+            "_key",
+            "apikey",
+            "api-key",
+            "accesskey",
+            "access-key",
+            "privatekey",
+            "private-key",
+            "secretkey",
+            "secret-key",
+            "token",
+            "secret",
+            "password",
+            "passwd",
+            "credential",
+        ],
+        rest: r#"\\*"? ?[:=] ?\\*["']?([\w.~+/=!@#$%^*-]{8,})"#,
+    },
+];
+
+/// An export masks every byte of the history, so a pattern is tried only behind one of its starts.
+static STARTS: LazyLock<(AhoCorasick, Vec<Regex>)> = LazyLock::new(|| {
+    let starts = SHAPES.iter().flat_map(|shape| shape.starts);
+    let rests = SHAPES.iter().flat_map(|shape| {
+        let rest = Regex::new(&format!("^{}", shape.rest)).expect("the pattern is fixed");
+        std::iter::repeat_n(rest, shape.starts.len())
+    });
+    let searcher = AhoCorasick::builder().ascii_case_insensitive(true).build(starts);
+    (searcher.expect("the starts are fixed"), rests.collect())
 });
+
+/// Where the secrets stand, in order.
+fn find_secrets(text: &str) -> Vec<Range<usize>> {
+    let (starts, rests) = &*STARTS;
+    let (mut secrets, mut searched) = (Vec::new(), 0);
+    for start in starts.find_overlapping_iter(text) {
+        let (rest, after) = (&rests[start.pattern()], &text[start.end()..]);
+        let is_prefix = rest.captures_len() == 1;
+        if start.start() < searched || is_prefix && !ends_between_words(&text[..start.start()]) {
+            continue;
+        }
+        let Some(found) = rest.captures(after) else {
+            // Or a word made of nothing but this start would be searched again from each.
+            if text[start.range()].eq_ignore_ascii_case("eyJ") {
+                searched = start.end()
+                    + after.bytes().take_while(|b| is_in_word(*b) || *b == b'-').count();
+            }
+            continue;
+        };
+        searched = start.end() + found[0].len();
+        secrets.push(match found.get(1) {
+            Some(secret) => start.end() + secret.start()..start.end() + secret.end(),
+            None => start.start()..searched,
+        });
+    }
+    secrets
+}
+
+fn is_in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_'
+}
+
+/// The letter that ends an escape such as `\n` or a colour is no part of the next word.
+fn ends_between_words(text: &str) -> bool {
+    match text.as_bytes() {
+        [.., b'\\', b'n' | b'r' | b't'] | [.., b'%', b'2' | b'3', _] => true,
+        [colour @ .., b'm'] => {
+            colour.iter().rfind(|byte| !matches!(byte, b'0'..=b'9' | b';')) == Some(&b'[')
+        }
+        [.., last] => !is_in_word(*last),
+        [] => true,
+    }
+}
 
 /// Whether to hide what looks secret.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -35,13 +123,22 @@ pub enum Secrets {
 
 impl Secrets {
     pub fn text(self, text: &str) -> Cow<'_, str> {
-        if self == Secrets::Revealed {
+        let secrets = if self == Secrets::Masked { find_secrets(text) } else { Vec::new() };
+        if secrets.is_empty() {
             return text.into();
         }
-        LOOKS_SECRET.replace_all(text, |found: &Captures<'_>| {
-            let secret = found.iter().flatten().last().map_or(&found[0], |secret| secret.as_str());
-            json::splice(&found[0], &mut [(secret, MASK)])
-        })
+        let mut edits: Vec<_> = secrets.into_iter().map(|place| (&text[place], MASK)).collect();
+        json::splice(text, &mut edits).into()
+    }
+
+    /// A JSON string. Its escapes can stand within a secret, so it is searched without them.
+    fn string(self, source: &str) -> Cow<'_, str> {
+        let has_escapes = self == Secrets::Masked && source.contains('\\');
+        match has_escapes.then(|| json::string(source)).flatten().as_deref().map(|s| self.text(s)) {
+            Some(Cow::Owned(masked)) => json::quote(&masked).into(),
+            Some(Cow::Borrowed(_)) => source.into(),
+            None => self.text(source),
+        }
     }
 
     /// One line of at most `limit` bytes that is safe to draw. Only that much is searched, with a
@@ -78,7 +175,7 @@ impl Secrets {
                 Some(value) if previous == ":" && self.hides_member(key, value) => {
                     out.push_str(&json::quote(MASK));
                 }
-                Some(_) => self.text(token).chars().for_each(|character| match character {
+                Some(_) => self.string(token).chars().for_each(|character| match character {
                     _ if text::steers_terminal(character) => {
                         out.push_str(&format!("\\u{:04x}", u32::from(character)));
                     }
@@ -118,6 +215,27 @@ mod tests {
                 r#"{{"password":"{MASK}","key":"Enter the building","n":"\u009b2J token={MASK}\n"}}"#
             )
         );
+    }
+
+    #[test]
+    fn a_secret_is_found_behind_an_escape_and_through_one() {
+        let token = format!("ghp_{}", "hush".repeat(9));
+        for text in [
+            format!("first line\n{token}"),
+            format!("\x1b[1;32m{token}"),
+            format!("next=a%3D{token}"),
+            json::quote(&format!("JSON in JSON\n{token}")),
+            json::quote("-----BEGIN PRIVATE KEY-----\nhush\nhush\n-----END"),
+            "deploy --token hushhushhush".into(),
+            "Authorization: Basic hushhushhush==".into(),
+            "redis://:hush@cache".into(),
+        ] {
+            let masked = Secrets::Masked.json(&json::quote(&text));
+            assert!(!json::string(&masked).unwrap().contains("hush"), "{masked}");
+            assert_eq!(Secrets::Masked.json(&masked), masked);
+        }
+        let escaped = r#""secret=hush\/hush\u002bhush""#;
+        assert_eq!(Secrets::Masked.json(escaped), format!("\"secret={MASK}\""));
     }
 
     #[test]
