@@ -1,1 +1,105 @@
-//! Saved recordings, ours and other tools', as a home that can be read.
+//! Saved recordings, ours and other tools', made into a home that every reader can survey.
+
+pub mod bundle;
+pub mod copy;
+mod flowproof;
+mod mcpsnoop;
+mod source;
+mod transcript;
+pub mod writer;
+
+use anyhow::{Context, Result, ensure};
+
+use self::source::Foreign;
+pub use self::source::Source;
+use self::writer::Writer;
+use crate::sys::clock::Time;
+use crate::sys::files;
+use crate::sys::home::{Home, ServerFolder, Tag};
+
+const MOST_SERVERS: usize = 10_000;
+/// Four times the default `max_message`.
+const LONGEST_LINE: u64 = 256 << 20;
+
+/// Hears how many more bytes have been read, and stops the work by failing.
+pub type Progress<'a> = &'a dyn Fn(u64) -> Result<()>;
+
+/// What a person should know of a recording.
+#[derive(Default)]
+pub struct Imported {
+    /// Unknown for one that may still be growing.
+    pub ended: Option<Time>,
+    pub caveat: Option<&'static str>,
+}
+
+/// Fills an empty home.
+pub fn import(source: &Source, home: &Home, progress: Progress<'_>) -> Result<Imported> {
+    let mut destination = Destination { home, servers: 0 };
+    files::create_folder(&home.servers_folder())?;
+    match source {
+        Source::Bundle(path) => bundle::unpack(path, &mut destination, progress)
+            .with_context(|| format!("cannot open the bundle {}", path.display())),
+        Source::Home(original) => copy_all(&original.servers()?, &mut destination, progress),
+        Source::Server(folder) => {
+            copy_all(std::slice::from_ref(folder), &mut destination, progress)
+        }
+        Source::Foreign(files) => {
+            let mut imported = Imported::default();
+            for (path, tool) in files {
+                let ended = match tool {
+                    Foreign::Mcpsnoop => mcpsnoop::read(path, &mut destination, progress),
+                    Foreign::Flowproof => {
+                        imported.caveat = Some(flowproof::CAVEAT);
+                        flowproof::read(path, &mut destination, progress)
+                    }
+                };
+                let ended = ended.with_context(|| format!("cannot open {}", path.display()))?;
+                imported.ended = imported.ended.max(Some(ended));
+            }
+            Ok(imported)
+        }
+    }
+}
+
+fn copy_all(
+    folders: &[ServerFolder],
+    destination: &mut Destination<'_>,
+    progress: Progress<'_>,
+) -> Result<Imported> {
+    for original in folders {
+        let folder = destination.folder(original.tag, "copy")?;
+        copy::copy(original, &copy::Whole, &mut Destination::writer(&folder)?, progress)
+            .with_context(|| format!("cannot copy {}", original.path.display()))?;
+    }
+    Ok(Imported::default())
+}
+
+/// The name of a server's folder in a recording, which has no fingerprint.
+pub fn folder_name(tag: Tag, name: &str) -> String {
+    let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(32).collect();
+    format!("{tag}-{slug}")
+}
+
+struct Destination<'a> {
+    home: &'a Home,
+    servers: usize,
+}
+
+impl Destination<'_> {
+    fn folder(&mut self, tag: Tag, name: &str) -> Result<ServerFolder> {
+        self.servers += 1;
+        ensure!(self.servers <= MOST_SERVERS, "it has more than {MOST_SERVERS} servers");
+        let path = self.home.servers_folder().join(folder_name(tag, name));
+        files::create_folder(&path)?;
+        Ok(ServerFolder { tag, path })
+    }
+
+    /// For a server that has no letters of its own.
+    fn next_writer(&mut self, name: &str) -> Result<Writer> {
+        Destination::writer(&self.folder(Tag::nth(self.servers as u32), name)?)
+    }
+
+    fn writer(folder: &ServerFolder) -> Result<Writer> {
+        Writer::new(files::open_log(&folder.lane())?, files::open_log(&folder.journal())?)
+    }
+}

@@ -182,6 +182,11 @@ pub(super) fn hex(bytes: &[u8]) -> String {
 pub struct Tag(u32);
 
 impl Tag {
+    /// Counted from zero.
+    pub fn nth(index: u32) -> Tag {
+        Tag(index + 1)
+    }
+
     pub fn parse(letters: &str) -> Option<Tag> {
         let valid =
             matches!(letters.len(), 1..=6) && letters.bytes().all(|b| b.is_ascii_lowercase());

@@ -159,6 +159,11 @@ pub fn become_program(command: &mut Command) -> io::Error {
     command.exec()
 }
 
+pub fn host_name() -> Option<String> {
+    let output = Command::new("uname").arg("-n").output().ok()?;
+    Some(String::from_utf8(output.stdout).ok()?.trim().to_owned()).filter(|name| !name.is_empty())
+}
+
 /// A keeper holds sockets for many sessions, and the usual soft limit is only 256 or 1,024.
 pub fn raise_descriptor_limit() {
     let limit = getrlimit(Resource::Nofile);

@@ -1,1 +1,77 @@
-//! The recording in forms that other people and programs read.
+//! The recording for other people and programs, with what looks secret masked.
+
+pub mod bundle;
+pub mod follow;
+pub mod lines;
+pub mod markdown;
+pub mod otlp;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::mask::Secrets;
+use crate::journal::{Lane, Span};
+use crate::state::{Operation, Server, Survey};
+use crate::sys::clock::Time;
+use crate::wire::json::{self, Object};
+
+const MOST_OPEN_LANES: usize = 16;
+
+/// The operations that a filter chose, at one moment.
+pub struct Selection<'a> {
+    pub survey: &'a Survey,
+    /// Oldest first, each with its server's position.
+    pub rows: Vec<(usize, &'a Operation)>,
+    /// Whether anything may have been left out.
+    pub is_filtered: bool,
+    pub now: Time,
+}
+
+impl<'a> Selection<'a> {
+    pub fn operations(&self) -> impl Iterator<Item = (&'a Server, &'a Operation)> {
+        self.rows.iter().map(|&(position, op)| (&self.survey.servers[position], op))
+    }
+
+    /// The servers that take part, each with its chosen operations in the order of their numbers.
+    fn servers(&self) -> Vec<(&'a Server, Vec<&'a Operation>)> {
+        let mut chosen = vec![Vec::new(); self.survey.servers.len()];
+        self.rows.iter().for_each(|&(position, op)| chosen[position].push(op));
+        let all = self.survey.servers.iter().zip(chosen);
+        all.filter(|(_, ops)| !self.is_filtered || !ops.is_empty()).collect()
+    }
+}
+
+/// Where operations go one by one, so that it can be followed.
+pub trait Sink {
+    /// Whether it takes an operation that is still open, and again when its state has changed.
+    fn takes_updates(&self) -> bool;
+    fn send(&mut self, server: &Server, op: &Operation, now: Time) -> Result<()>;
+    /// Passes on what it has been sent, and lets go of the lanes.
+    fn flush(&mut self) -> Result<()>;
+}
+
+/// Reads many messages without opening a lane for each.
+#[derive(Default)]
+struct Payloads(HashMap<PathBuf, Lane>);
+
+impl Payloads {
+    /// As stored, so not yet masked. None if it is no longer recorded.
+    fn stored(&mut self, server: &Server, op: &Operation, span: Option<Span>) -> Option<String> {
+        if !self.0.contains_key(&server.folder.path) {
+            if self.0.len() == MOST_OPEN_LANES {
+                self.0.clear();
+            }
+            self.0.insert(server.folder.path.clone(), Lane::of(&server.folder));
+        }
+        self.0.get_mut(&server.folder.path)?.message(op.number, span?).ok()
+    }
+
+    /// A message as JSON, or a line that is not one as a JSON string.
+    fn masked(&mut self, server: &Server, op: &Operation, span: Option<Span>) -> Option<String> {
+        let stored = self.stored(server, op, span)?;
+        let is_message = Object::parse(&stored).is_some();
+        Some(Secrets::Masked.json(&if is_message { stored } else { json::quote(&stored) }))
+    }
+}

@@ -1,0 +1,273 @@
+//! `lanewatch export`.
+
+use std::fs;
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, ValueEnum};
+use signal_hook::consts::SIGINT;
+
+use crate::cli::read::warn_of_damage;
+use crate::cli::{Invocation, Usage, args, progress};
+use crate::report::export::follow::Follower;
+use crate::report::export::lines::Lines;
+use crate::report::export::markdown::Story;
+use crate::report::export::otlp::{Collector, Destination, Environment, Patience, Traces};
+use crate::report::export::{Selection, Sink, bundle};
+use crate::state::Survey;
+use crate::state::filter::Filter;
+use crate::sys::clock::Time;
+use crate::sys::files;
+use crate::text;
+
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(250);
+
+#[derive(Debug, Args)]
+pub struct Arguments {
+    /// What to write [default: by the file's name, else markdown, or jsonl with --follow]
+    #[arg(long, value_enum, ignore_case = true)]
+    format: Option<Format>,
+    /// Write to this file: NAME.md, NAME.tgz, NAME.jsonl or NAME.otlp.jsonl
+    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["push", "endpoint"])]
+    output: Option<PathBuf>,
+    /// Send traces to the collector that OTEL_EXPORTER_OTLP_ENDPOINT names
+    #[arg(long)]
+    push: bool,
+    /// Send traces to this collector, like http://localhost:4318
+    #[arg(long, value_name = "URL")]
+    endpoint: Option<String>,
+    /// Go on with each operation as it ends, until interrupted (jsonl and otlp)
+    #[arg(long)]
+    follow: bool,
+    /// Put arguments and results into traces, and every one of them whole into a story
+    #[arg(long)]
+    payloads: bool,
+    /// Filter terms, as for `lanewatch ops`
+    #[arg(value_parser = args::unshield)]
+    filter: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    /// A story for a bug report
+    #[value(alias = "md")]
+    Markdown,
+    /// One file that `lanewatch open` reads
+    Bundle,
+    /// A line for each operation, as `show --json` prints it
+    Jsonl,
+    /// OpenTelemetry traces
+    Otlp,
+}
+
+const ENDINGS: [(&str, Format); 9] = [
+    (".md", Format::Markdown),
+    (".markdown", Format::Markdown),
+    (".tgz", Format::Bundle),
+    (".tar.gz", Format::Bundle),
+    (".otlp", Format::Otlp),
+    (".otlp.json", Format::Otlp),
+    (".otlp.jsonl", Format::Otlp),
+    (".jsonl", Format::Jsonl),
+    (".ndjson", Format::Jsonl),
+];
+
+impl Arguments {
+    fn pushes(&self) -> bool {
+        self.push || self.endpoint.is_some()
+    }
+
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != "-")
+    }
+
+    fn format(&self) -> Result<Format> {
+        let format = match (self.format, self.file()) {
+            (Some(format), _) => format,
+            (None, Some(path)) => {
+                let name = path.to_string_lossy().to_lowercase();
+                let known = ENDINGS.iter().find(|(ending, _)| name.ends_with(ending));
+                let fix =
+                    "end the file's name in .md, .tgz, .jsonl or .otlp.jsonl, or give --format";
+                known.context(fix)?.1
+            }
+            (None, None) if self.pushes() => Format::Otlp,
+            (None, None) if self.follow => Format::Jsonl,
+            (None, None) => Format::Markdown,
+        };
+        match format {
+            _ if self.pushes() && format != Format::Otlp => {
+                bail!("a collector takes only traces; leave --format out")
+            }
+            Format::Markdown | Format::Bundle if self.follow => {
+                bail!("only jsonl and otlp can be followed; choose one with --format")
+            }
+            Format::Bundle if self.file().is_none() && io::stdout().is_terminal() => {
+                bail!("a bundle is not text; write it to a file with -o NAME.tgz")
+            }
+            format => Ok(format),
+        }
+    }
+}
+
+pub fn run(arguments: &Arguments, invocation: &Invocation) -> Result<u8> {
+    let format = arguments.format().map_err(Usage)?;
+    let typed = arguments.filter.join(" ");
+    let filter = Filter::parse(&typed).map_err(Usage)?;
+    let export = Export {
+        arguments,
+        invocation,
+        filter,
+        stopped: arguments.follow.then(follow_until).transpose()?,
+    };
+    match format {
+        Format::Otlp => return export.traces(),
+        Format::Jsonl => {
+            let survey = export.survey()?;
+            export.stream(survey, &mut Lines::new(export.output()?))?;
+        }
+        Format::Markdown => export.document(|selection, mut out| {
+            let story = Story { selection, filter: &typed, in_full: arguments.payloads };
+            story.write(&mut out, &exporting(2 * selection.rows.len() as u64))
+        })?,
+        Format::Bundle => export.document(|selection, out| {
+            bundle::write(out, selection, &exporting(bundle::size(selection)))
+        })?,
+    }
+    Ok(0)
+}
+
+fn exporting(length: u64) -> impl Fn(u64) -> Result<()> {
+    let bar = progress::bar(length, "Exporting");
+    move |step| {
+        bar.inc(step);
+        Ok(())
+    }
+}
+
+/// The first signal ends following after one last round, and a second Ctrl-C at once.
+fn follow_until() -> Result<Arc<AtomicBool>> {
+    let interrupted = Arc::new(AtomicBool::new(false));
+    signal_hook::flag::register_conditional_default(SIGINT, interrupted.clone())?;
+    signal_hook::flag::register(SIGINT, interrupted)?;
+    super::stop_flag()
+}
+
+struct Export<'a> {
+    arguments: &'a Arguments,
+    invocation: &'a Invocation,
+    filter: Filter,
+    /// Only with `--follow`.
+    stopped: Option<Arc<AtomicBool>>,
+}
+
+impl Export<'_> {
+    fn survey(&self) -> Result<Survey> {
+        let survey = self.invocation.survey()?;
+        survey.shown().for_each(|(_, server)| warn_of_damage(server));
+        Ok(survey)
+    }
+
+    fn select<'a>(&self, survey: &'a Survey) -> Selection<'a> {
+        let (now, is_filtered) =
+            (Time::now(), !self.filter.is_empty() || survey.only_in().is_some());
+        Selection { survey, rows: survey.operations(&self.filter, now), is_filtered, now }
+    }
+
+    fn nothing(&self) -> &'static str {
+        if self.filter.is_empty() { "no operations yet" } else { "no operation matches" }
+    }
+
+    /// A new file is its owner's alone, like the recording.
+    fn output(&self) -> Result<BufWriter<Box<dyn Write>>> {
+        let Some(path) = self.arguments.file() else {
+            return Ok(BufWriter::with_capacity(64 << 10, Box::new(io::stdout().lock())));
+        };
+        let recordings = files::resolve(&self.invocation.home()?.servers_folder());
+        ensure!(
+            !files::resolve(&std::path::absolute(path)?).starts_with(recordings),
+            "{} is among the recordings; write the export elsewhere",
+            path.display()
+        );
+        let create = || {
+            let file = files::open_log(path)?;
+            if fs::metadata(path)?.is_file() {
+                file.set_len(0)?;
+            }
+            io::Result::Ok(file)
+        };
+        let file = create().with_context(|| format!("cannot write {}", path.display()))?;
+        Ok(BufWriter::with_capacity(64 << 10, Box::new(file)))
+    }
+
+    /// For the formats that are written whole, and are of no use empty.
+    fn document(
+        &self,
+        write: impl FnOnce(&Selection<'_>, BufWriter<Box<dyn Write>>) -> Result<()>,
+    ) -> Result<()> {
+        let survey = self.survey()?;
+        let selection = self.select(&survey);
+        let is_empty =
+            selection.rows.is_empty() && (selection.is_filtered || survey.shown().next().is_none());
+        ensure!(!is_empty, "{}, so nothing was exported", self.nothing());
+        write(&selection, self.output()?)
+    }
+
+    fn traces(&self) -> Result<u8> {
+        let environment = Environment(&|name| std::env::var(name).ok());
+        let (resource, payloads) =
+            (environment.resource().map_err(Usage)?, self.arguments.payloads);
+        if !self.arguments.pushes() {
+            let (survey, mut out) = (self.survey()?, self.output()?);
+            self.stream(survey, &mut Traces::new(Destination::File(&mut out), resource, payloads))?;
+            return Ok(0);
+        }
+        let settings = environment.settings(self.arguments.endpoint.as_deref()).map_err(Usage)?;
+        let patience = self.stopped.clone().map_or(Patience::Brief, Patience::Until);
+        let mut collector = Collector::new(settings, patience)?;
+        let destination = Destination::Collector(&mut collector);
+        self.stream(self.survey()?, &mut Traces::new(destination, resource, payloads))?;
+        let sent = text::count(collector.accepted, "span");
+        eprintln!("lanewatch: {} took {sent}", collector.address());
+        Ok((collector.rejected > 0).into())
+    }
+
+    fn stream(&self, survey: Survey, sink: &mut dyn Sink) -> Result<()> {
+        let Some(stopped) = &self.stopped else {
+            return self.send_all(&self.select(&survey), sink);
+        };
+        let mut follower = Follower::new(survey, self.filter.clone(), Time::now());
+        loop {
+            let is_last = stopped.load(Ordering::Relaxed);
+            follower.catch_up(sink, &warn_of_damage)?;
+            if is_last {
+                return Ok(());
+            }
+            thread::sleep(FOLLOW_INTERVAL);
+        }
+    }
+
+    fn send_all(&self, selection: &Selection<'_>, sink: &mut dyn Sink) -> Result<()> {
+        let (bar, mut open) = (progress::bar(selection.rows.len() as u64, "Exporting"), 0);
+        for (server, op) in selection.operations() {
+            match op.state.is_open() && !sink.takes_updates() {
+                true => open += 1,
+                false => sink.send(server, op, selection.now)?,
+            }
+            bar.inc(1);
+        }
+        sink.flush()?;
+        drop(bar);
+        if selection.rows.is_empty() {
+            eprintln!("lanewatch: {}", self.nothing());
+        } else if open > 0 {
+            eprintln!("lanewatch: left out {} still running", text::count(open, "operation"));
+        }
+        Ok(())
+    }
+}

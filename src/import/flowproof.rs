@@ -1,0 +1,124 @@
+//! flowproof's lanes: one in `SERVER.out.json`, or one for each server in `FLOW.trace.jsonl`.
+//!
+//! Both are single JSON documents of calls with their results, and have no ids and no times.
+
+use std::io::Read;
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use anyhow::{Result, ensure};
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::source::open_text;
+use super::transcript::{Transcript, one_line};
+use super::{Destination, LONGEST_LINE, Progress};
+use crate::journal::{Event, Party};
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::json::{self, Object};
+
+pub(super) const CAVEAT: &str = "flowproof records no times, so every call has its file's.";
+const UNRECORDED_ERROR: &str = r#"{"message":"flowproof does not record what the error was"}"#;
+
+#[derive(Deserialize)]
+struct Document<'a> {
+    #[serde(borrow)]
+    mcp: Option<IndexMap<String, Lane<'a>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Lane<'a> {
+    #[serde(borrow)]
+    calls: Vec<Call<'a>>,
+    events: Vec<Notification<'a>>,
+    /// Why the recording failed.
+    error: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Call<'a> {
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+    /// Null for an error.
+    result: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Notification<'a> {
+    /// How many calls had been answered.
+    after: usize,
+    method: String,
+    #[serde(borrow)]
+    params: Option<&'a RawValue>,
+}
+
+/// Returns the file's time.
+pub(super) fn read(
+    path: &Path,
+    destination: &mut Destination<'_>,
+    progress: Progress<'_>,
+) -> Result<Time> {
+    let file = path.metadata()?;
+    ensure!(file.len() <= LONGEST_LINE, "it is larger than {}", text::size(LONGEST_LINE));
+    let at = Time(0) + file.modified()?.duration_since(UNIX_EPOCH).unwrap_or(Duration::ZERO);
+    let mut source = String::new();
+    open_text(path)?.take(LONGEST_LINE).read_to_string(&mut source)?;
+    let lanes = match serde_json::from_str::<Document<'_>>(&source)?.mcp {
+        Some(lanes) => lanes,
+        None => {
+            let name = path.file_stem().unwrap_or_default().to_string_lossy();
+            [(name.trim_end_matches(".out").to_owned(), serde_json::from_str(&source)?)].into()
+        }
+    };
+    ensure!(!lanes.is_empty(), "flowproof recorded no MCP call in it");
+    for (name, lane) in lanes {
+        transcribe(lane, Transcript::new(destination.next_writer(&name)?, at, &name)?, progress)?;
+    }
+    Ok(at)
+}
+
+fn transcribe(
+    mut lane: Lane<'_>,
+    mut transcript: Transcript,
+    progress: Progress<'_>,
+) -> Result<()> {
+    lane.events.sort_by_key(|event| event.after);
+    let mut events = lane.events.iter().peekable();
+    for answered in 0..=lane.calls.len() {
+        let call = lane.calls.get(answered);
+        while let Some(event) = events.next_if(|event| event.after <= answered || call.is_none()) {
+            let members = [
+                ("method", Some(json::quote(&event.method))),
+                ("params", event.params.map(one_line)),
+            ];
+            transcript.message(Party::Server, "", &message(members))?;
+        }
+        let Some(call) = call else { break };
+        let id = || ("id", Some((answered + 1).to_string()));
+        let method = ("method", Some(json::quote(&call.method)));
+        let request = message([id(), method, ("params", call.params.map(one_line))]);
+        let error = call.result.is_none().then(|| UNRECORDED_ERROR.to_owned());
+        let response = message([id(), ("result", call.result.map(one_line)), ("error", error)]);
+        transcript.message(Party::Client, "", &request)?;
+        transcript.message(Party::Server, "", &response)?;
+        progress((request.len() + response.len()) as u64)?;
+    }
+    if lane.error.is_some() {
+        // The call that it failed on, if not more, is missing.
+        transcript.event(Event::Gap { lines: 1 })?;
+    }
+    transcript.finish(lane.error.as_deref()).map(drop)
+}
+
+fn message<const N: usize>(members: [(&str, Option<String>); N]) -> String {
+    let mut message = Object::default();
+    message.set("jsonrpc", r#""2.0""#);
+    for (key, value) in members {
+        value.into_iter().for_each(|value| message.set(key, value));
+    }
+    message.to_string()
+}

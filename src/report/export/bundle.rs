@@ -1,0 +1,180 @@
+//! A bundle: the chosen part of a home, masked, in the one file that `open` reads.
+
+use std::borrow::Cow;
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use flate2::Compression;
+use flate2::write::GzEncoder;
+
+use super::Selection;
+use crate::import::bundle::{FORMAT, LARGEST, MANIFEST, Manifest};
+use crate::import::copy::{self, Editor};
+use crate::import::writer::Writer;
+use crate::import::{self, Progress};
+use crate::journal::lane::Record;
+use crate::journal::{Entry, Event, OpNumber, Party};
+use crate::report::mask::Secrets;
+use crate::state::{Operation, Server};
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::json::Object;
+
+/// What a server writes to stderr just after a call has ended is usually about that call.
+const AFTERMATH: Duration = Duration::from_secs(1);
+
+/// About how many bytes [`write`] reports as its progress.
+pub fn size(selection: &Selection<'_>) -> u64 {
+    selection.servers().iter().map(|(server, _)| copy::size(&server.folder)).sum()
+}
+
+pub fn write(out: impl Write, selection: &Selection<'_>, progress: Progress<'_>) -> Result<()> {
+    // A tar names each size before the content, so the files are drafted first. The drafts have
+    // no names, so they go when this process does.
+    let draft = || tempfile::tempfile().context("cannot make a temporary file; check TMPDIR");
+    let (mut lanes, mut journals, mut sizes) = (draft()?, draft()?, Vec::new());
+    for (server, chosen) in selection.servers() {
+        let before = [journals.stream_position()?, lanes.stream_position()?];
+        let mut writer = Writer::new(lanes.try_clone()?, journals.try_clone()?)?;
+        let part = selection.is_filtered.then(|| Part::of(server, chosen, selection.now));
+        if part.is_some() {
+            writer.event(selection.now, nothing_kept())?;
+        }
+        copy::copy(&server.folder, &Masker { part }, &mut writer, progress)
+            .with_context(|| format!("cannot export {}", server.folder.path.display()))?;
+        let name = import::folder_name(server.folder.tag, &Secrets::Masked.text(server.name()));
+        let after = [journals.stream_position()?, lanes.stream_position()?];
+        sizes.push((name, after[0] - before[0], after[1] - before[1]));
+    }
+    let bytes = journals.stream_position()? + lanes.stream_position()?;
+    ensure!(
+        bytes <= LARGEST,
+        "a bundle holds at most {}; choose less with a filter like since:1d",
+        text::size(LARGEST)
+    );
+    let manifest = serde_json::to_vec(&Manifest {
+        lanewatch: "bundle".into(),
+        format: FORMAT,
+        version: crate::VERSION.into(),
+        exported: selection.now,
+        is_filtered: selection.is_filtered,
+        servers: sizes.len(),
+        bytes,
+    })?;
+
+    let mut archive = tar::Builder::new(GzEncoder::new(out, Compression::fast()));
+    let mut add = |name: &str, size: u64, content: &mut dyn Read| -> io::Result<()> {
+        let mut header = tar::Header::new_ustar();
+        header.set_size(size);
+        header.set_mode(0o600);
+        header.set_mtime(selection.now.since(Time(0)).as_secs());
+        archive.append_data(&mut header, name, content.take(size))
+    };
+    add(MANIFEST, manifest.len() as u64, &mut &manifest[..])?;
+    [&mut journals, &mut lanes].into_iter().try_for_each(File::rewind)?;
+    for (folder, journal, lane) in sizes {
+        add(&format!("servers/{folder}/journal.jsonl"), journal, &mut journals)?;
+        add(&format!("servers/{folder}/lane.jsonl"), lane, &mut lanes)?;
+    }
+    Ok(archive.into_inner()?.finish()?.flush()?)
+}
+
+/// Says that anything before the export may be missing, so that "never called" cannot be concluded.
+fn nothing_kept() -> Event {
+    let (last_op, last_client, last_link) = Default::default();
+    Event::Pruned { last_op, last_client, last_link, kept: Vec::new() }
+}
+
+/// What a filter leaves of one server.
+struct Part {
+    operations: HashSet<OpNumber>,
+    /// When any of them was running, in order and without overlaps.
+    periods: Vec<(Time, Time)>,
+}
+
+impl Part {
+    /// An operation's state rests on its retries, its original and the calls on its process, so
+    /// those come along.
+    fn of<'a>(server: &'a Server, mut waiting: Vec<&'a Operation>, now: Time) -> Part {
+        let mut related_to: HashMap<OpNumber, Vec<OpNumber>> = HashMap::new();
+        for op in server.state.operations() {
+            let history = op.history();
+            let told = history.steps.iter().flat_map(|step| step.event.operations());
+            for other in told.chain(history.process).filter(|other| *other != op.number) {
+                related_to.entry(other).or_default().push(op.number);
+                related_to.entry(op.number).or_default().push(other);
+            }
+        }
+        let (mut operations, mut periods) = (HashSet::new(), Vec::new());
+        while let Some(op) = waiting.pop() {
+            if operations.insert(op.number) {
+                periods.push((op.began, op.began + op.elapsed(now) + AFTERMATH));
+                let related = related_to.remove(&op.number).unwrap_or_default();
+                waiting.extend(related.into_iter().filter_map(|n| server.state.operation(n)));
+            }
+        }
+        periods.sort_unstable();
+        periods.dedup_by(|later, earlier| {
+            let overlaps = later.0 <= earlier.1;
+            if overlaps {
+                earlier.1 = earlier.1.max(later.1);
+            }
+            overlaps
+        });
+        Part { operations, periods }
+    }
+
+    fn has_record(&self, record: &Record<'_>) -> bool {
+        let period = self.periods.get(self.periods.partition_point(|(_, end)| *end < record.at));
+        match record.op {
+            Some(op) => self.operations.contains(&op),
+            None => {
+                record.from == Party::Stderr && period.is_some_and(|(start, _)| *start <= record.at)
+            }
+        }
+    }
+
+    fn has_event(&self, event: &Event) -> bool {
+        match event {
+            // An earlier one would shorten what the first says is missing.
+            Event::Pruned { .. } => false,
+            Event::Stored { .. } => false,
+            event => event.operations().next().is_none_or(|op| self.operations.contains(&op)),
+        }
+    }
+}
+
+struct Masker {
+    part: Option<Part>,
+}
+
+impl Editor for Masker {
+    fn lane_line<'a>(&self, line: &'a [u8]) -> Option<Cow<'a, [u8]>> {
+        if let Some(part) = &self.part {
+            Record::parse_head(line).filter(|record| part.has_record(record))?;
+        }
+        let line = String::from_utf8_lossy(line);
+        let masked = match Object::parse(&line) {
+            // The exact bytes of a line that is not UTF-8 could not be searched.
+            Some(mut record) if record.get("base64").is_some() => {
+                record.remove("base64");
+                Secrets::Masked.json(&record.to_string())
+            }
+            Some(_) => Secrets::Masked.json(&line),
+            None => Secrets::Masked.json(&Secrets::Masked.text(&line)),
+        };
+        Some(masked.into_bytes().into())
+    }
+
+    fn journal_line(&self, entry: &Entry) -> Option<String> {
+        let is_left_out = matches!(entry.event, Event::Credentials { .. })
+            || self.part.as_ref().is_some_and(|part| !part.has_event(&entry.event));
+        Some(
+            Secrets::Masked
+                .json(&serde_json::to_string(Some(entry).filter(|_| !is_left_out)?).ok()?),
+        )
+    }
+}

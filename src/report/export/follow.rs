@@ -1,0 +1,96 @@
+//! Exporting operations as they end. The journals are the queue: a slow sink only falls behind.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Sink;
+use crate::journal::{Lane, OpNumber};
+use crate::state::filter::Filter;
+use crate::state::{OpState, Operation, Server, Survey};
+use crate::sys::clock::Time;
+
+pub struct Follower {
+    survey: Survey,
+    filter: Filter,
+    /// `since:` counts back from here, so that neither a long call nor a long wait for the sink
+    /// makes an operation too old.
+    began: Time,
+    cursors: HashMap<PathBuf, Cursor>,
+}
+
+/// How far one server has been exported.
+#[derive(Default)]
+struct Cursor {
+    newest: OpNumber,
+    /// Those up to `newest` that may yet change, each with the state in which it was last seen.
+    unsettled: BTreeMap<OpNumber, OpState>,
+}
+
+impl Follower {
+    pub fn new(survey: Survey, filter: Filter, began: Time) -> Follower {
+        Follower { survey, filter, began, cursors: HashMap::new() }
+    }
+
+    /// Sends what has ended since the last call, oldest first.
+    pub fn catch_up(&mut self, sink: &mut dyn Sink, warn: &dyn Fn(&Server)) -> Result<()> {
+        self.survey.discover()?;
+        let mut changed = BTreeSet::new();
+        for (position, server) in self.survey.servers.iter_mut().enumerate() {
+            let had_fault = server.fault.is_some();
+            while server.advance() {
+                changed.insert(position);
+            }
+            if !had_fault && server.fault.is_some() {
+                warn(server);
+            }
+        }
+        let mut due = Vec::new();
+        for (position, server) in self.survey.shown() {
+            if !changed.contains(&position) && self.cursors.contains_key(&server.folder.path) {
+                continue;
+            }
+            let cursor = self.cursors.entry(server.folder.path.clone()).or_default();
+            let (filter, mut lane) = (&self.filter, Lane::of(&server.folder));
+            let news = cursor.advance(server, sink.takes_updates()).into_iter().filter(|op| {
+                filter.admits(server, op, self.began)
+                    && (filter.words.is_empty()
+                        || filter.words.are_at(&mut lane, op.request, op.response))
+            });
+            due.extend(news.map(|op| (server, op)));
+        }
+        due.sort_by_key(|(_, op)| op.began);
+        due.into_iter().try_for_each(|(server, op)| sink.send(server, op, Time::now()))?;
+        sink.flush()
+    }
+}
+
+impl Cursor {
+    /// The operations that have ended or, `with_updates`, have changed since they did.
+    fn advance<'a>(&mut self, server: &'a Server, with_updates: bool) -> Vec<&'a Operation> {
+        let state = &server.state;
+        // A cancellation that crosses an answer makes a settled operation lost after all.
+        let lost = state.inviting_retry().filter(|op| with_updates && op.state == OpState::Lost);
+        for op in lost.filter(|op| op.number <= self.newest) {
+            self.unsettled.entry(op.number).or_insert(OpState::Delivered);
+        }
+        let known = std::mem::take(&mut self.unsettled).into_iter();
+        let known = known.filter_map(|(number, seen)| Some((state.operation(number)?, seen)));
+        let all = state.operations();
+        let fresh = &all[all.partition_point(|op| op.number <= self.newest)..];
+        self.newest = fresh.last().map_or(self.newest, |op| op.number);
+
+        let mut news = Vec::new();
+        for (op, seen) in known.chain(fresh.iter().map(|op| (op, OpState::Queued))) {
+            if !op.state.is_open() && op.state != seen {
+                news.push(op);
+            }
+            let may_change = op.invites_retry() || matches!(op.state, OpState::Lost);
+            if op.state.is_open() || with_updates && may_change {
+                self.unsettled.insert(op.number, op.state);
+            }
+        }
+        news
+    }
+}

@@ -1,0 +1,234 @@
+//! A story for a bug report.
+//!
+//! Every word of a peer's stands in a fenced block. Escaping would not do: sites also turn bare
+//! addresses, `@names` and `#numbers` into links.
+
+use std::collections::HashSet;
+use std::io::{self, Write};
+
+use anyhow::Result;
+
+use super::{Payloads, Selection};
+use crate::import::Progress;
+use crate::report::mask::Secrets;
+use crate::report::{binding, link, output, status, story, summary};
+use crate::state::{Binding, OpState, Operation, Process, Server};
+use crate::sys::clock::Time;
+use crate::text;
+use crate::wire::json;
+use crate::wire::mcp::{Outcome, Peer};
+
+/// Among more operations than this, only those with trouble are told in full.
+const FEW: usize = 20;
+/// Of each server's clients, processes, threads and carriers.
+const LISTED: usize = 20;
+const LONGEST_LINE: usize = 2_000;
+const LONGEST_PAYLOAD: usize = 4 << 10;
+
+pub struct Story<'a> {
+    pub selection: &'a Selection<'a>,
+    /// As it was typed.
+    pub filter: &'a str,
+    /// Every operation is told, and no payload is cut.
+    pub in_full: bool,
+}
+
+impl Story<'_> {
+    /// Progress counts each operation twice.
+    pub fn write(&self, out: &mut impl Write, progress: Progress<'_>) -> Result<()> {
+        let Selection { rows, now, .. } = self.selection;
+        writeln!(out, "# lanewatch recording\n")?;
+        writeln!(
+            out,
+            "{}, exported by lanewatch {} on {}. Times are UTC, and what looks secret is masked.",
+            text::count(rows.len(), "operation"),
+            crate::VERSION,
+            utc(*now, "%F at %T"),
+        )?;
+        if !self.filter.is_empty() {
+            writeln!(out, "\nThey were chosen by this filter:")?;
+            block(out, [self.filter.to_owned()])?;
+        }
+        for (server, chosen) in self.selection.servers() {
+            self.server(out, server, &chosen)?;
+        }
+        self.list(out, progress)?;
+
+        let tells_all = self.in_full || rows.len() <= FEW;
+        if !tells_all {
+            writeln!(out, "\nOnly those that met trouble are told below.")?;
+        }
+        let mut payloads = Payloads::default();
+        for (server, op) in self.selection.operations() {
+            if tells_all || is_eventful(server, op) {
+                self.operation(out, server, op, &mut payloads)?;
+            }
+            progress(1)?;
+        }
+        Ok(out.flush()?)
+    }
+
+    fn server(&self, out: &mut impl Write, server: &Server, chosen: &[&Operation]) -> Result<()> {
+        let (state, now) = (&server.state, self.selection.now);
+        writeln!(out, "\n## Server {}: {}", server.folder.tag, server.health().word())?;
+        if let Some(until) = state.pruned_until {
+            writeln!(out, "\nOperations from before {} may no longer be recorded.", clock(until))?;
+        }
+        let clients: HashSet<_> = chosen.iter().map(|op| op.client).collect();
+        let mut agents: Vec<_> = (state.clients.iter().filter(|(id, _)| clients.contains(id)))
+            .map(|(_, client)| peer(&client.agent))
+            .collect();
+        agents.sort();
+        agents.dedup();
+        let facts = [
+            ("name", Some(server.name().to_owned())),
+            ("command", Some(state.definition.command.join(" "))),
+            ("project", Some(state.definition.project().to_owned())),
+            ("server", state.server.as_ref().map(peer)),
+            ("reason", status::reason(server)),
+            ("damage", status::damage(server)),
+        ];
+        let facts =
+            facts.into_iter().chain(agents.into_iter().take(LISTED).map(|a| ("client", Some(a))));
+        block(
+            out,
+            facts.filter_map(|(name, fact)| {
+                Some(format!("{name:8} {}", fact.filter(|fact| !fact.is_empty())?))
+            }),
+        )?;
+
+        let timeline = state.timeline.iter();
+        let timeline =
+            timeline.map(|entry| format!("{}  {}", clock(entry.at), link::happening(entry)));
+        section(out, "Its connections", timeline)?;
+        let stderr = server.telling_link().into_iter().flat_map(|link| &link.stderr);
+        section(
+            out,
+            "Its last lines on stderr",
+            stderr.map(|line| output::plain(line, Secrets::Masked)),
+        )?;
+
+        let numbers: HashSet<_> = chosen.iter().filter_map(|op| op.history().process).collect();
+        let processes = state.processes.iter().filter(|process| numbers.contains(&process.number));
+        let processes: Vec<_> = processes.collect();
+        let newest = &processes[processes.len().saturating_sub(LISTED)..];
+        section(out, "Processes", newest.iter().map(|process| process_line(server, process, now)))?;
+
+        let conversations: HashSet<_> =
+            chosen.iter().filter_map(|op| op.subject.conversation.as_deref()).collect();
+        let takes_part = |each: &Binding<'_>| {
+            let conversation = match each {
+                Binding::Thread(thread) => Some(thread.id.as_str()),
+                Binding::Carrier(carrier) => carrier.conversation.as_deref(),
+            };
+            !self.selection.is_filtered || conversation.is_none_or(|id| conversations.contains(id))
+        };
+        let mut bindings: Vec<_> = state.bindings().filter(takes_part).collect();
+        bindings.sort_by_key(|each| std::cmp::Reverse(each.changed()));
+        let line = |each: Binding<'_>| {
+            let (name, word) = (binding::name(each), each.word(now));
+            format!("{name}  {word}  {}  {}", binding::authority(each), binding::note(each, now))
+        };
+        Ok(section(out, "Threads and carriers", bindings.into_iter().take(LISTED).map(line))?)
+    }
+
+    /// Each line begins with an id, so none can close the fence.
+    fn list(&self, out: &mut impl Write, progress: Progress<'_>) -> Result<()> {
+        if self.selection.rows.is_empty() {
+            return Ok(());
+        }
+        writeln!(out, "\n## Operations\n\n```text")?;
+        for (server, op) in self.selection.operations() {
+            let line = format!(
+                "{:6} {}  {:9} {:>6}  {} {}",
+                server.id(op).to_string(),
+                clock(op.began),
+                summary::state_word(op),
+                text::duration(op.elapsed(self.selection.now)),
+                Secrets::Masked.line(op.title(), LONGEST_LINE),
+                summary::arguments(server, op, Secrets::Masked),
+            );
+            writeln!(out, "{}", text::printable(line.trim_end()))?;
+            progress(1)?;
+        }
+        Ok(writeln!(out, "```")?)
+    }
+
+    fn operation(
+        &self,
+        out: &mut impl Write,
+        server: &Server,
+        op: &Operation,
+        payloads: &mut Payloads,
+    ) -> io::Result<()> {
+        writeln!(out, "\n### {}: {}", server.id(op), summary::need_word(server, op))?;
+        let sentences = story::tell(server, op).into_iter();
+        block(out, sentences.map(|told| format!("{}  {}", utc(told.at, "%T%.3f"), told.text)))?;
+        for (title, span) in [("Request", Some(op.request)), ("Response", op.response)] {
+            match payloads.masked(server, op, span) {
+                Some(message) => {
+                    let limit = if self.in_full { usize::MAX } else { LONGEST_PAYLOAD };
+                    let cut = format!(", the start of {}", text::size(message.len() as u64));
+                    let cut = if message.len() > limit { &cut } else { "" };
+                    writeln!(out, "\n{title}{cut}:")?;
+                    fenced(out, "json", &json::pretty(&text::clip(&message, limit)))?;
+                }
+                None if span.is_some() => writeln!(out, "\n{title}: no longer recorded.")?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_eventful(server: &Server, op: &Operation) -> bool {
+    op.state != OpState::Delivered
+        || op.outcome == Some(Outcome::Error)
+        || story::tell(server, op).iter().any(|told| told.tone != story::Tone::Plain)
+}
+
+fn process_line(server: &Server, process: &Process, now: Time) -> String {
+    let (id, state) = (server.process_id(process), process.state(now).word());
+    let fate = process.fate().map(|fate| format!(" ({fate})")).unwrap_or_default();
+    format!("{id}  {state}  handle {}  {}{fate}", process.handle, process.command)
+}
+
+fn peer(peer: &Peer) -> String {
+    let protocol = if peer.protocol.is_empty() { "unknown" } else { &peer.protocol };
+    format!("{} {}, protocol {protocol}", peer.name, peer.version)
+        .trim_start_matches([' ', ','])
+        .into()
+}
+
+fn utc(at: Time, format: &str) -> String {
+    at.timestamp().strftime(format).to_string()
+}
+
+fn clock(at: Time) -> String {
+    utc(at, "%F %T")
+}
+
+fn section(
+    out: &mut impl Write,
+    title: &str,
+    lines: impl Iterator<Item = String>,
+) -> io::Result<()> {
+    let mut lines = lines.peekable();
+    if lines.peek().is_none() {
+        return Ok(());
+    }
+    writeln!(out, "\n{title}:")?;
+    block(out, lines)
+}
+
+fn block(out: &mut impl Write, lines: impl IntoIterator<Item = String>) -> io::Result<()> {
+    let lines = lines.into_iter().map(|line| Secrets::Masked.line(line.trim_end(), LONGEST_LINE));
+    fenced(out, "text", &lines.collect::<Vec<_>>().join("\n"))
+}
+
+/// Only a line that begins with at least as many backticks can close a fence.
+fn fenced(out: &mut impl Write, language: &str, content: &str) -> io::Result<()> {
+    let leading = |line: &str| line.trim_start().bytes().take_while(|byte| *byte == b'`').count();
+    let fence = "`".repeat(content.lines().map(leading).fold(2, usize::max) + 1);
+    writeln!(out, "\n{fence}{language}\n{content}\n{fence}")
+}

@@ -1,0 +1,216 @@
+//! Pushing batches to a collector over HTTP, and trying again as OTLP says to.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail};
+use bytes::Bytes;
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use prost::Message;
+use reqwest::header::{CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use reqwest::{Certificate, Client, StatusCode, redirect};
+use serde::de::DeserializeOwned;
+use tokio::runtime::Runtime;
+
+use super::Settings;
+use super::proto::{ExportRequest, ExportResponse, Refusal};
+use crate::config::Endpoint;
+use crate::report::mask::Secrets;
+use crate::text;
+
+const FIRST_WAIT: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(5);
+const STOP_CHECK: Duration = Duration::from_millis(50);
+const LARGEST_ANSWER: usize = 64 << 10;
+const LONGEST_QUOTE: usize = 300;
+
+/// How long a batch waits for a collector that is down.
+pub enum Patience {
+    /// As long as the timeout for one batch.
+    Brief,
+    /// Until this is set.
+    Until(Arc<AtomicBool>),
+}
+
+pub struct Collector {
+    settings: Settings,
+    patience: Patience,
+    runtime: Runtime,
+    client: Client,
+    pub accepted: usize,
+    pub rejected: usize,
+}
+
+struct Answer {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    body: Vec<u8>,
+}
+
+impl Collector {
+    pub fn new(mut settings: Settings, patience: Patience) -> Result<Collector> {
+        #[allow(deprecated)]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let kind = if settings.is_json { "application/json" } else { "application/x-protobuf" };
+        settings.headers.insert(CONTENT_TYPE, HeaderValue::from_static(kind));
+        if settings.is_compressed {
+            settings.headers.insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        let mut builder = Client::builder()
+            // The headers hold a credential, which must not follow a redirect.
+            .redirect(redirect::Policy::none())
+            .user_agent(concat!("lanewatch/", env!("CARGO_PKG_VERSION")))
+            .default_headers(settings.headers.clone())
+            .timeout(settings.timeout);
+        let is_loopback = settings.url.host_str().is_some_and(Endpoint::is_loopback);
+        if is_loopback {
+            builder = builder.no_proxy();
+        }
+        builder = match &settings.certificate {
+            Some(path) => {
+                let read = || anyhow::Ok(Certificate::from_pem_bundle(&fs::read(path)?)?);
+                builder.tls_certs_only(
+                    read().with_context(|| format!("cannot read {}", path.display()))?,
+                )
+            }
+            None if is_loopback && settings.url.scheme() == "http" => builder.tls_certs_only([]),
+            None => builder,
+        };
+        let client = builder.build().context("cannot set up TLS")?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        Ok(Collector { settings, patience, runtime, client, accepted: 0, rejected: 0 })
+    }
+
+    /// Without the parts that can hold a secret.
+    pub fn address(&self) -> String {
+        let url = &self.settings.url;
+        format!("{}{}", url.origin().ascii_serialization(), Secrets::Masked.text(url.path()))
+    }
+
+    pub(super) fn push(&mut self, request: &ExportRequest, spans: usize) -> Result<()> {
+        let answer = self.deliver(&self.encode(request)?)?;
+        let (rejected, why) = if answer.status.is_success() {
+            let partly = self.decode::<ExportResponse>(&answer).partial_success.unwrap_or_default();
+            (usize::try_from(partly.rejected_spans).unwrap_or(0).min(spans), partly.error_message)
+        } else {
+            let why = format!("{} {}", answer.status, self.decode::<Refusal>(&answer).message);
+            if let Some(fix) = lasting_fault(answer.status) {
+                bail!("{} answered {}; {fix}", self.address(), quote(&why));
+            }
+            (spans, why)
+        };
+        (self.accepted, self.rejected) =
+            (self.accepted + spans - rejected, self.rejected + rejected);
+        match (rejected, quote(&why)) {
+            (0, why) if why.is_empty() => {}
+            (0, why) => eprintln!("lanewatch: the collector says: {why}"),
+            (_, why) => {
+                eprintln!(
+                    "lanewatch: the collector rejected {}: {why}",
+                    text::count(rejected, "span")
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn encode(&self, request: &ExportRequest) -> Result<Bytes> {
+        let body = match self.settings.is_json {
+            true => serde_json::to_vec(request)?,
+            false => request.encode_to_vec(),
+        };
+        if !self.settings.is_compressed {
+            return Ok(body.into());
+        }
+        let mut compressed = GzEncoder::new(Vec::new(), Compression::fast());
+        compressed.write_all(&body)?;
+        Ok(compressed.finish()?.into())
+    }
+
+    /// What stands in front of a collector may answer with anything, which says nothing here.
+    fn decode<T: Message + DeserializeOwned + Default>(&self, answer: &Answer) -> T {
+        match self.settings.is_json {
+            true => serde_json::from_slice(&answer.body).unwrap_or_default(),
+            false => T::decode(&answer.body[..]).unwrap_or_default(),
+        }
+    }
+
+    /// Returns the first answer that does not ask for another try.
+    fn deliver(&self, body: &Bytes) -> Result<Answer> {
+        let (began, mut wait) = (Instant::now(), FIRST_WAIT);
+        loop {
+            let (cause, retry_after) = match self.runtime.block_on(self.post(body.clone())) {
+                Ok(answer) if matches!(answer.status.as_u16(), 429 | 502..=504) => {
+                    (answer.status.to_string(), answer.retry_after)
+                }
+                Ok(answer) => {
+                    if wait > FIRST_WAIT {
+                        eprintln!("lanewatch: {} is back", self.address());
+                    }
+                    return Ok(answer);
+                }
+                Err(error) => {
+                    (anyhow::Error::new(error.without_url()).root_cause().to_string(), None)
+                }
+            };
+            let jitter = f64::from(getrandom::u32().unwrap_or(0)) / f64::from(u32::MAX);
+            let pause = wait.mul_f64(0.75 + jitter / 2.0).max(retry_after.unwrap_or_default());
+            let trouble = format!("cannot push to {}: {}", self.address(), quote(&cause));
+            if wait == FIRST_WAIT {
+                eprintln!("lanewatch: {trouble}; trying again");
+            }
+            if !self.wait(began, pause) {
+                bail!("{trouble}. The recording keeps every call; export again when it is back");
+            }
+            wait = (wait * 2).min(LONGEST_WAIT);
+        }
+    }
+
+    /// Says whether another try is due.
+    fn wait(&self, began: Instant, pause: Duration) -> bool {
+        let due = Instant::now() + pause;
+        let is_over = || match &self.patience {
+            Patience::Brief => due > began + self.settings.timeout,
+            Patience::Until(stopped) => stopped.load(Ordering::Relaxed),
+        };
+        while !is_over() && Instant::now() < due {
+            thread::sleep(STOP_CHECK);
+        }
+        !is_over()
+    }
+
+    async fn post(&self, body: Bytes) -> reqwest::Result<Answer> {
+        let mut response = self.client.post(self.settings.url.clone()).body(body).send().await?;
+        let retry_after = response.headers().get(RETRY_AFTER).and_then(|value| {
+            Some(Duration::from_secs(value.to_str().ok()?.parse().ok()?).min(LONGEST_RETRY_AFTER))
+        });
+        let mut answer = Answer { status: response.status(), retry_after, body: Vec::new() };
+        while answer.body.len() < LARGEST_ANSWER
+            && let Ok(Some(chunk)) = response.chunk().await
+        {
+            answer.body.extend_from_slice(&chunk);
+        }
+        Ok(answer)
+    }
+}
+
+/// The fix for an answer that every later batch would get too.
+fn lasting_fault(status: StatusCode) -> Option<&'static str> {
+    match status.as_u16() {
+        401 | 403 => Some("check the credential in OTEL_EXPORTER_OTLP_HEADERS"),
+        300..=399 | 404 | 405 => {
+            Some("check that this is the collector's address for OTLP over HTTP")
+        }
+        415 => Some("try the other OTEL_EXPORTER_OTLP_PROTOCOL, http/protobuf or http/json"),
+        _ => None,
+    }
+}
+
+fn quote(words: &str) -> String {
+    Secrets::Masked.line(words.trim(), LONGEST_QUOTE)
+}
