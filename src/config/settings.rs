@@ -130,8 +130,8 @@ pub struct Settings {
     pub ignore_env: Globs,
     pub sync: SyncPolicy,
     pub max_message: usize,
-    /// A program and its arguments, or nothing.
-    pub on_attention: Vec<String>,
+    /// A program and its arguments.
+    pub on_attention: Option<Vec<String>>,
     pub retain: Retain,
 }
 
@@ -161,7 +161,7 @@ impl Default for Settings {
             ignore_env: Globs(VARIES_BY_LAUNCH.iter().map(|&glob| glob.to_owned()).collect()),
             sync: SyncPolicy::Interval,
             max_message: 64 << 20,
-            on_attention: Vec::new(),
+            on_attention: None,
             retain: Retain { age: Duration::from_hours(14 * 24), size: 2 << 30 },
         }
     }
@@ -213,7 +213,7 @@ impl Settings {
             "ignore_env" => self.ignore_env = globs(value)?,
             "sync" => self.sync = choice(value)?,
             "max_message" => self.max_message = message_limit(value)?,
-            "on_attention" => self.on_attention = command(value)?,
+            "on_attention" => self.on_attention = Some(command(value)?).filter(|it| !it.is_empty()),
             "retain.age" => {
                 self.retain.age = duration(value)?;
                 ensure!(

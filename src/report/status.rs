@@ -161,7 +161,8 @@ pub fn write(out: &mut impl Write, survey: &Survey, now: Time) -> io::Result<()>
             );
         }
         let [before, after] = HOW_TO_WRAP;
-        writeln!(out, "{NO_SERVERS} In your agent's config, change\n  {before}\nto\n  {after}")?;
+        writeln!(out, "{NO_SERVERS} `lanewatch wrap` sets your agents up.")?;
+        writeln!(out, "By hand, in your agent's config, change\n  {before}\nto\n  {after}")?;
         return writeln!(out, "Or try it first: lanewatch demo");
     }
     let servers = || survey.shown().map(|(_, server)| server);

@@ -39,7 +39,7 @@ impl Attention {
     }
 
     pub fn adopt(&mut self, launch: &Launch) {
-        if !launch.settings.on_attention.is_empty() {
+        if launch.settings.on_attention.is_some() {
             self.launch = Some(launch.clone().into());
         }
     }
@@ -82,7 +82,7 @@ impl Keeper {
 
 /// The item goes to stdin alone, so that nothing a peer wrote can become a part of the command.
 async fn alert(launch: &Launch, need: &Need) -> Result<()> {
-    let words: Vec<_> = launch.settings.on_attention.iter().map(Into::into).collect();
+    let words: Vec<_> = launch.settings.on_attention.iter().flatten().map(Into::into).collect();
     let mut command = Command::new(child::find_program(launch, &words)?);
     command.args(&words[1..]).current_dir(&launch.cwd);
     command.env_clear().envs(launch.environment.iter().cloned());
