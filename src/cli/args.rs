@@ -76,7 +76,8 @@ Settings (also in config.toml in the home, at the top or under [servers.NAME]):
   sync            interval, or always to fdatasync before forwarding        interval
   max_message     a larger message fails that call alone                    64MiB
   on_attention    a command that gets what needs you, as JSON on its stdin  unset
-  retain.*        age, size: how much history the whole home keeps          14d, 2GiB"
+  retain.age      how long the home keeps history                           14d
+  retain.size     how much of it                                            2GiB"
     )]
     Run {
         #[command(flatten)]

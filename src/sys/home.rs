@@ -70,13 +70,8 @@ impl Home {
 
     fn claim_under_lock(&self, name: &str, definition: &[&[u8]]) -> Result<ServerFolder> {
         files::create_folder(&self.servers_folder())?;
-        let _lock = self.lock("lock")?;
-        if !self.salt_file().exists() {
-            let file = SaltFile { format: FORMAT, salt: Salt(random_hex()?) };
-            files::replace(&self.salt_file(), &serde_json::to_vec(&file)?)?;
-            File::open(self.salt_file())?.sync_all()?;
-        }
         let suffix = format!("-{}", self.salt()?.fingerprint(definition.iter().copied()));
+        let _lock = self.lock("lock")?;
         let folders = self.servers()?;
         let known = folders.iter().find(|folder| folder.path.to_string_lossy().ends_with(&suffix));
         if let Some(folder) = known {
@@ -124,15 +119,17 @@ impl Home {
         self.root.join("pruned.json")
     }
 
+    /// Made on first use.
     pub fn salt(&self) -> Result<Salt> {
-        let path = self.salt_file();
+        let (_lock, path) = (self.lock("lock")?, self.root.join("salt.json"));
+        if !path.exists() {
+            let file = SaltFile { format: FORMAT, salt: Salt(random_hex()?) };
+            files::replace(&path, &serde_json::to_vec(&file)?)?;
+            File::open(&path)?.sync_all()?;
+        }
         let read = || anyhow::Ok(serde_json::from_slice::<SaltFile>(&fs::read(&path)?)?.salt);
         read()
             .with_context(|| format!("cannot read {}; delete it to get a new one", path.display()))
-    }
-
-    fn salt_file(&self) -> PathBuf {
-        self.root.join("salt.json")
     }
 }
 

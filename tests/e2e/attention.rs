@@ -34,8 +34,10 @@ fn it_runs_once_for_each_item_also_after_the_agent_has_died_and_names_stay_text(
     assert_eq!(item["id"], sandbox.status()["needs_you"][0]["id"]);
     sandbox.wait_until_nothing_runs();
 
-    shim().connect().begin_call("exit", "");
+    let mut agent = shim().connect();
+    agent.call("exit", "");
     assert_eq!(wait_for_items(&sandbox, 2)[1]["state"], "in-doubt");
+    agent.quit();
     sandbox.wait_until_nothing_runs();
     assert_eq!(wait_for_items(&sandbox, 2).len(), 2);
     assert!(!sandbox.project.join("pwned").exists());

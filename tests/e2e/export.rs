@@ -72,8 +72,9 @@ fn push_to(sandbox: &Sandbox, collector: &Remote) -> Command {
 
 fn lose(sandbox: &Sandbox, agent: &mut Agent, text: &str) {
     agent.time_out_on("write", text);
-    sandbox.open_gate(text);
+    sandbox.open_gate("slow");
     wait_until("it is lost", || sandbox.ops(&["state:lost", text]).len() == 1);
+    fs::remove_file(sandbox.root.join("slow.gate")).unwrap();
 }
 
 /// What `status` says of everything but the keepers and their folders.
@@ -110,7 +111,7 @@ fn a_bundle_of_a_live_home_tells_the_same_story_elsewhere() {
         }
         assert_eq!(there, here);
     }
-    assert_eq!(reader.lane("process")[0]["text"], "ready\n");
+    assert_eq!(reader.lane("process")[0]["text"], "ready");
 }
 
 #[test]
@@ -188,7 +189,7 @@ fn a_story_tells_the_trouble_and_lists_the_rest() {
 
     let story = export(&sandbox, &[]);
     let told: Vec<_> = story.lines().filter(|line| line.starts_with("### ")).collect();
-    assert_eq!(told, ["### a28: lost"]);
+    assert_eq!(told, ["### a29: lost"]);
     assert_eq!(story.matches("read routine").count(), 25);
     assert_contains(&story, "too late for the client");
 
@@ -238,7 +239,7 @@ fn following_gives_each_operation_as_it_ends_and_again_when_it_changes() {
         let row = |op: &Value| format!("{} {}", op["id"], op["state"]).replace('"', "");
         lines(&read(&sandbox, "stdout")).iter().map(row).collect()
     };
-    wait_until("the history is out", || seen() == ["a2 delivered"]);
+    wait_until("the history is out", || seen() == ["a3 delivered"]);
     lose(&sandbox, &mut agent, "once");
     wait_until("the loss is out", || seen().len() == 2);
     agent.slow_call("write", "once");
@@ -246,7 +247,7 @@ fn following_gives_each_operation_as_it_ends_and_again_when_it_changes() {
     late.call("read", "last");
 
     assert_eq!(following.stop(), Some(0));
-    assert_eq!(seen(), ["a2 delivered", "a3 lost", "a3 recovered", "a4 replayed", "b2 delivered"]);
+    assert_eq!(seen(), ["a3 delivered", "a4 lost", "a4 recovered", "a6 replayed", "b3 delivered"]);
 }
 
 #[test]

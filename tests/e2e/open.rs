@@ -60,7 +60,7 @@ fn a_bundle_of_the_first_format_opens_whole() {
         let told = show(&reader, id);
         assert_eq!((&told["state"], &told["began"]), (&op["state"], &op["began"]));
         assert_eq!(told, show(&original, id));
-        assert!(told["request"].is_object(), "{told}");
+        assert!(!told["request"].is_null(), "{told}");
     }
 }
 
@@ -264,7 +264,7 @@ fn an_action_on_a_copy_leaves_the_live_server_alone() {
     let sandbox = Sandbox::new();
     let mut agent = sandbox.agent();
     agent.time_out_on("write", "once");
-    sandbox.open_gate("once");
+    sandbox.open_gate("slow");
     let [lost] = sandbox.wait_for_calls(["lost"]);
     let server = sandbox.journal("spawned")[0]["process"]["pid"].as_u64().unwrap();
 

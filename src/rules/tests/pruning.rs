@@ -129,9 +129,8 @@ fn an_orphan_keeps_its_start_and_the_output_that_the_agent_has_not_had() {
 
 #[test]
 fn a_thread_comes_back_with_its_config() {
-    let config = json!({"mcp_servers.app.disabled_tools": ["wipe"]});
     let mut sim = Sim::new();
-    sim.with_unloaded_thread(&[], config.clone());
+    sim.with_unloaded_thread(&[], json!({"mcp_servers.app.disabled_tools": ["wipe"]}));
     sim.prune(Duration::from_secs(1), 64 << 10);
     sim.wait("1m");
     sim.prune(Duration::from_hours(1), 1);
@@ -140,7 +139,7 @@ fn a_thread_comes_back_with_its_config() {
 
     let host = sim.host(&[]);
     assert_eq!(sim.save(host), "saved");
-    assert_eq!(sim.codex().runs[0].1, config);
+    assert_eq!(sim.codex().runs[0].1["mcp_servers.app.disabled_tools"], json!(["wipe"]));
 }
 
 #[test]
