@@ -1,6 +1,6 @@
 //! What passes between a shim and its keeper: a kind, a length, and that many bytes.
 
-use std::io::{self, Read};
+use std::io::{self, BufRead, Read};
 
 use crate::journal::{ClientId, OpNumber};
 use crate::rules::Mark;
@@ -51,15 +51,18 @@ pub fn parse_header(header: [u8; HEADER]) -> io::Result<(Kind, usize)> {
 }
 
 /// Appends one whole frame's payload, so that a keeper that dies in the middle of it tears no line.
-pub fn read(stream: &mut impl Read, payload: &mut Vec<u8>) -> io::Result<Kind> {
+pub fn read(stream: &mut impl BufRead, payload: &mut Vec<u8>) -> io::Result<Kind> {
     let mut header = [0; HEADER];
     stream.read_exact(&mut header)?;
     let (kind, length) = parse_header(header)?;
     payload.reserve(length);
-    match stream.take(length as u64).read_to_end(payload)? == length {
-        true => Ok(kind),
-        false => Err(io::ErrorKind::UnexpectedEof.into()),
+    let mut rest = stream.take(length as u64);
+    while let piece @ [_, ..] = rest.fill_buf()? {
+        payload.extend_from_slice(piece);
+        let taken = piece.len();
+        rest.consume(taken);
     }
+    if rest.limit() == 0 { Ok(kind) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
 }
 
 /// How far the keeper has come with a client.

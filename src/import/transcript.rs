@@ -88,7 +88,7 @@ impl Transcript {
             (Party::Client, Ok(Message::Notification(notice)))
                 if notice.method == mcp::CANCELLED =>
             {
-                let id = notice.params.request_id.map(|id| call_id(id.get()));
+                let id = notice.params.request_id.map(call_id);
                 self.cancel(id, decode(notice.params.reason), line)
             }
             (Party::Server, Ok(Message::Response(response))) => {
@@ -126,9 +126,9 @@ impl Transcript {
         self.event(Event::Began {
             op,
             client,
-            method: method.clone(),
-            tool: tool.as_deref().map(quote),
-            conversation: request.conversation().as_deref().map(quote),
+            method: method.as_str().into(),
+            tool: tool.as_deref().map(quote).map(Into::into),
+            conversation: request.conversation().as_deref().map(quote).map(Into::into),
             side_effects,
             queued: false,
             by_operator: false,

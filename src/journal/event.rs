@@ -5,13 +5,14 @@
 use std::fmt;
 use std::ops::Not;
 
+use compact_str::CompactString;
 use serde::de::value::MapAccessDeserializer;
 use serde::de::{Deserializer, Error, MapAccess, Visitor};
 use serde::{Deserialize, Serialize};
 
 use super::{
     Action, Carrier, ClientId, GiveUp, LinkId, LinkState, OpNumber, Retry, Risk, Span,
-    ThreadSettings, ThreadState, Verdict, WarnReason,
+    ThreadSettings, ThreadState, Verdict, WarnReason, routine,
 };
 use crate::config::Mode;
 use crate::config::profile::{ProcessExit, Use};
@@ -156,11 +157,11 @@ pub enum Event {
     Began {
         op: OpNumber,
         client: ClientId,
-        method: String,
+        method: CompactString,
         #[serde(skip_serializing_if = "Option::is_none")]
-        tool: Option<String>,
+        tool: Option<CompactString>,
         #[serde(skip_serializing_if = "Option::is_none")]
-        conversation: Option<String>,
+        conversation: Option<CompactString>,
         side_effects: bool,
         /// Otherwise it is sent as soon as this line is written.
         #[serde(default, skip_serializing_if = "Not::not")]
@@ -362,6 +363,19 @@ pub enum Event {
         #[serde(skip_serializing_if = "Option::is_none")]
         op: Option<OpNumber>,
     },
+}
+
+impl Entry {
+    /// Absent for a line that is torn, or of a kind that this release does not know.
+    pub fn parse(line: &[u8]) -> Option<Entry> {
+        routine::read_entry(line).or_else(|| serde_json::from_slice(line).ok())
+    }
+
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        if routine::write_entry(self, out).is_none() {
+            serde_json::to_writer(out, self).expect("an event has only strings and numbers");
+        }
+    }
 }
 
 impl Event {

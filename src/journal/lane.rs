@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::redact::Redaction;
-use super::{LinkId, OpNumber, Secret};
+use super::{LinkId, OpNumber, Secret, routine};
 use crate::sys::clock::Time;
 
 /// Where a line stands in its file: its offset, and its length without the line feed.
@@ -140,13 +140,15 @@ impl<'a> Record<'a> {
     }
 
     pub(super) fn write(&self, message: Option<&[u8]>, out: &mut Vec<u8>) {
-        serde_json::to_writer(&mut *out, self).expect("a record has only strings and numbers");
-        if let Some(message) = message {
+        if routine::write_head(self, out).is_none() {
+            serde_json::to_writer(&mut *out, self).expect("a record has only strings and numbers");
             out.pop();
+        }
+        if let Some(message) = message {
             out.reserve(message.len() + 16);
             out.extend_from_slice(br#","message":"#);
             out.extend_from_slice(message);
-            out.push(b'}');
         }
+        out.push(b'}');
     }
 }

@@ -3,11 +3,10 @@
 use std::io;
 
 use super::Span;
+use crate::wire::lines::recycle;
 
 /// While the disk refuses writes, this much waits in memory. Lines beyond it are dropped.
 const MOST_UNWRITTEN: usize = 64 << 20;
-/// A buffer that one large message has grown is given back.
-const KEPT_CAPACITY: usize = 2 << 20;
 
 /// What a log is kept on: its files, which tests make fail.
 pub trait Medium {
@@ -95,7 +94,7 @@ impl<M: Medium> Log<M> {
             self.written += count as u64;
             self.unwritten.drain(..count);
         }
-        self.unwritten.shrink_to(KEPT_CAPACITY);
+        recycle(&mut self.unwritten);
         self.failing = false;
         if sync { self.medium.sync() } else { Ok(()) }
     }

@@ -13,6 +13,7 @@ mod log;
 mod reader;
 mod recording;
 mod redact;
+mod routine;
 mod secrets;
 mod segments;
 mod tail;

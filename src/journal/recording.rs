@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
+use compact_str::CompactString;
 use serde::de::IgnoredAny;
 
 use super::lane::Record;
@@ -48,9 +49,12 @@ impl<M: Medium> Recording<M> {
 
     /// Adds a line of valid JSON to the lane.
     pub fn message(&mut self, record: Record<'_>, message: &str) -> Span {
-        if !record.secret_fields.is_empty() {
-            self.redactor.learn_fields(&record.secret_fields);
+        if record.secret_fields.is_empty()
+            && self.redactor.is_clean(message.as_bytes(), record.link)
+        {
+            return self.lane.push(|out| record.write(Some(message.as_bytes()), out));
         }
+        self.redactor.learn_fields(&record.secret_fields);
         let (stored, redacted) =
             self.redactor.redact(message.as_bytes(), record.link, &record.secret_fields);
         // A secret can match a number, or begin inside an escape.
@@ -71,9 +75,14 @@ impl<M: Medium> Recording<M> {
     }
 
     pub fn entry(&mut self, entry: &Entry) {
-        self.journal.push(|out| {
-            serde_json::to_writer(out, entry).expect("an event has only strings and numbers");
-        });
+        self.journal.push(|out| entry.write(out));
+    }
+
+    /// The same as [`Recording::quote`], for the short names that every call has.
+    pub fn name(&self, name: &str) -> CompactString {
+        let is_fit = name.len() <= LONGEST_QUOTE
+            && self.redactor.is_clean(name.as_bytes(), LinkId::default());
+        if is_fit { name.into() } else { self.quote(name).into() }
     }
 
     /// A peer's words, made fit for the journal: without secrets, then shortened.

@@ -121,6 +121,14 @@ impl Redactor {
         };
     }
 
+    /// Whether the line certainly holds no known secret, as nearly all do.
+    pub(super) fn is_clean(&self, line: &[u8], link: LinkId) -> bool {
+        let finds = |searcher: &AhoCorasick| {
+            line.len() >= searcher.min_pattern_len() && searcher.is_match(line)
+        };
+        !self.searcher.as_ref().is_some_and(finds) && !self.unaccepted.contains_key(&link)
+    }
+
     pub(super) fn redact<'a>(
         &self,
         line: &'a [u8],

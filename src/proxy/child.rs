@@ -13,12 +13,13 @@ use tokio::sync::oneshot;
 use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 
-use super::outbox::{Backlog, Gathered, Outbox, RECHECK, Valve};
+use super::outbox::{Backlog, Outbox, RECHECK, Valve};
 use super::{Inbox, Input, READ_SIZE};
 use crate::control::Launch;
 use crate::journal::LinkId;
 use crate::sys::files::FolderIdentity;
 use crate::sys::process::{Exit, Leader};
+use crate::sys::stdio;
 use crate::wire::lines::Splitter;
 
 /// A longer line of stderr is passed on, but only its size is recorded.
@@ -35,7 +36,6 @@ pub struct Child {
     /// The folder that it was started in, until that is found to be gone.
     pub folder: Option<FolderIdentity>,
     stdin: Option<Outbox>,
-    gathered: Gathered,
     end_group: Option<oneshot::Sender<()>>,
 }
 
@@ -94,6 +94,8 @@ impl Child {
             unreachable!("all are piped")
         };
 
+        let stdin = stdio::never_blocking(stdin.into_owned_fd()?)?;
+
         let (mut pumps, ended) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         let (has_ended, output) = (ended.clone(), inbox.clone());
         pumps.spawn(async move {
@@ -130,20 +132,16 @@ impl Child {
             stderr: Splitter::new(LONGEST_STDERR_LINE),
             folder: Some(folder),
             stdin: Some(Outbox::spawn(stdin, own_backlog)),
-            gathered: Gathered::default(),
             end_group: Some(end_group),
         })
     }
 
     pub fn gather(&mut self, line: &str) {
-        self.gathered.push(line, 0);
+        self.stdin.iter_mut().for_each(|stdin| stdin.gather(line));
     }
 
     pub fn flush(&mut self) {
-        let Gathered { bytes, lines } = std::mem::take(&mut self.gathered);
-        if let Some(stdin) = self.stdin.as_ref().filter(|_| lines > 0) {
-            stdin.send(bytes, lines);
-        }
+        self.stdin.iter_mut().for_each(Outbox::flush);
     }
 
     pub fn close_input(&mut self) {
@@ -162,9 +160,14 @@ async fn pump(
     wrap: impl Fn(Vec<u8>) -> Input,
     inbox: &Inbox,
 ) {
-    let mut buffer = vec![0; READ_SIZE];
-    while let Ok(length @ 1..) = pipe.read(&mut buffer).await {
-        let _ = inbox.send(wrap(buffer[..length].to_vec())).await;
+    let mut buffer = Vec::with_capacity(READ_SIZE);
+    while let Ok(length @ 1..) = pipe.read_buf(&mut buffer).await {
+        let read = match length > READ_SIZE / 2 {
+            true => std::mem::replace(&mut buffer, Vec::with_capacity(READ_SIZE)),
+            false => buffer.clone(),
+        };
+        buffer.clear();
+        let _ = inbox.send(wrap(read)).await;
         while is_stopped() {
             sleep(RECHECK).await;
         }

@@ -5,18 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use serde::de::DeserializeOwned;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader, Interest};
 use tokio::net::UnixStream;
-use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::oneshot;
 use tokio::time::{sleep, timeout};
 
-use super::outbox::{Backlog, Gathered, Outbox, RECHECK, Valve};
+use super::outbox::{Backlog, Outbox, RECHECK, Valve};
 use super::{Inbox, Input, READ_SIZE};
 use crate::control::frame::{self, HEADER, Kind, Progress};
 use crate::control::{Hello, LONGEST_REQUEST, PROTOCOL, Reply, Request, line};
 use crate::journal::ClientId;
-use crate::sys::socket;
+use crate::sys::socket::{self, Reader};
 
 /// A peer that says nothing for this long must not keep the keeper alive.
 const PATIENCE: Duration = Duration::from_secs(15);
@@ -24,10 +23,12 @@ const PATIENCE: Duration = Duration::from_secs(15);
 /// How much of a client's input may go by without a mark. Its shim keeps that much.
 const MOST_UNMARKED: u64 = 1 << 20;
 
+/// The rest of a longer frame is read straight to its place.
+const SMALL_READ: usize = 16 << 10;
+
 /// The way to an attached shim.
 pub struct Shim {
     outbox: Outbox,
-    gathered: Gathered,
     /// Stops the reading of this shim.
     pub to_server: Valve,
     admitted: Option<oneshot::Sender<Result<ClientId, ()>>>,
@@ -39,7 +40,7 @@ pub struct Shim {
 
 impl Shim {
     pub fn admit(&mut self, verdict: Result<ClientId, String>) {
-        self.outbox.send(line::<Reply>(&verdict.clone().map(|_| None)), 0);
+        self.outbox.send(&line::<Reply>(&verdict.clone().map(|_| None)));
         self.admitted.take().map(|admitted| admitted.send(verdict.map_err(drop)));
     }
 
@@ -48,10 +49,13 @@ impl Shim {
     }
 
     pub fn gather(&mut self, line: &str) {
-        if self.gathered.bytes.len() > 1 << 20 {
+        if self.outbox.bytes.len() > 1 << 20 {
             self.flush(None);
         }
-        self.gathered.push(line, HEADER);
+        if self.outbox.bytes.is_empty() {
+            self.outbox.bytes.resize(HEADER, 0);
+        }
+        self.outbox.gather(line);
         self.owes_mark = true;
     }
 
@@ -60,64 +64,57 @@ impl Shim {
     }
 
     pub fn flush(&mut self, progress: Option<Progress>) {
-        let Gathered { mut bytes, lines } = std::mem::take(&mut self.gathered);
-        if lines > 0 {
+        let bytes = &mut self.outbox.bytes;
+        if !bytes.is_empty() {
             let header = frame::header(Kind::Stdout, bytes.len() - HEADER);
             bytes[..HEADER].copy_from_slice(&header);
         }
         if let Some(progress) = progress {
-            progress.write(&mut bytes);
+            progress.write(bytes);
             (self.marked, self.owes_mark) = (progress.consumed, false);
         }
-        if !bytes.is_empty() {
-            self.outbox.send(bytes, lines);
-        }
+        self.outbox.flush();
     }
 
     pub fn send(&mut self, kind: Kind, payload: &[u8]) {
         self.flush(None);
         if kind != Kind::Stderr || !self.backlog().is_full() {
-            self.outbox.send(frame::encode(kind, payload), 0);
+            self.outbox.send(&frame::encode(kind, payload));
         }
     }
 }
 
 pub async fn serve(stream: UnixStream, inbox: Inbox) {
-    if socket::peer_is_owner(&stream) {
-        let (reader, writer) = stream.into_split();
+    if socket::peer_is_owner(&stream)
+        && let Ok((reader, writer)) = socket::split(stream)
+    {
+        let reader = BufReader::with_capacity(SMALL_READ, reader);
         // A peer that breaks the protocol is only hung up on: there is nobody else to tell.
-        let _ =
-            converse(BufReader::with_capacity(HEADER + READ_SIZE, reader), writer, &inbox).await;
+        let _ = converse(reader, Outbox::spawn(writer, Arc::default()), &inbox).await;
     }
     let _ = inbox.send(Input::Finished).await;
 }
 
-async fn converse(
-    mut reader: BufReader<OwnedReadHalf>,
-    mut writer: OwnedWriteHalf,
-    inbox: &Inbox,
-) -> Result<()> {
+async fn converse(mut reader: BufReader<Reader>, mut outbox: Outbox, inbox: &Inbox) -> Result<()> {
     let hello: Hello = read_line(&mut reader).await?;
-    writer.write_all(&line(&Hello::ours())).await?;
+    outbox.send(&line(&Hello::ours()));
     ensure!(hello.protocol == PROTOCOL);
     match read_line(&mut reader).await? {
         Request::Order(order) => {
             let (reply, replied) = oneshot::channel();
             let _ = inbox.send(Input::Order(order, reply)).await;
-            writer.write_all(&line(&replied.await?)).await?;
+            outbox.send(&line(&replied.await?));
         }
         Request::Seal => {
             let (reply, replied) = oneshot::channel();
             let _ = inbox.send(Input::Seal(reply)).await;
-            writer.write_all(&line(&replied.await?)).await?;
+            outbox.send(&line(&replied.await?));
         }
         Request::Attach(launch) => {
             let (admitted, admission) = oneshot::channel();
-            let (to_server, outbox) = (Valve::default(), Outbox::spawn(writer, Arc::default()));
-            let own = outbox.backlog.clone();
+            let (to_server, own) = (Valve::default(), outbox.backlog.clone());
             let shim = Shim {
                 outbox,
-                gathered: Gathered::default(),
                 to_server: to_server.clone(),
                 admitted: Some(admitted),
                 read: 0,
@@ -135,7 +132,7 @@ async fn converse(
     Ok(())
 }
 
-async fn read_line<T: DeserializeOwned>(reader: &mut BufReader<OwnedReadHalf>) -> Result<T> {
+async fn read_line<T: DeserializeOwned>(reader: &mut BufReader<Reader>) -> Result<T> {
     let mut line = Vec::new();
     timeout(PATIENCE, reader.take(LONGEST_REQUEST).read_until(b'\n', &mut line)).await??;
     Ok(serde_json::from_slice(&line)?)
@@ -143,7 +140,7 @@ async fn read_line<T: DeserializeOwned>(reader: &mut BufReader<OwnedReadHalf>) -
 
 /// Leaves in `written` the count of lines that the shim is known to have got no further than.
 async fn read_frames(
-    mut reader: BufReader<OwnedReadHalf>,
+    mut reader: BufReader<Reader>,
     client: ClientId,
     is_behind: impl Fn() -> bool,
     written: &mut Option<u64>,
@@ -158,8 +155,10 @@ async fn read_frames(
         reader.read_exact(&mut header).await?;
         let (kind, length) = frame::parse_header(header)?;
         ensure!(length <= READ_SIZE);
-        let mut payload = vec![0; length];
-        reader.read_exact(&mut payload).await?;
+        let mut payload = Vec::with_capacity(length);
+        while let missing @ 1.. = (length - payload.len()) as u64 {
+            ensure!((&mut reader).take(missing).read_buf(&mut payload).await? > 0);
+        }
         let input = match kind {
             Kind::Stdin => Input::FromClient(client, payload),
             Kind::StdinClosed => Input::StdinClosed(client),

@@ -1,12 +1,19 @@
 //! Writing to a peer without ever waiting for it, so that a stuck one stalls nobody else.
 
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
+use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc;
+use tokio::time::sleep;
+
+use crate::wire::lines::recycle;
 
 /// With this much waiting for one side, the other side is no longer read.
 const HIGH_WATER: usize = 8 << 20;
@@ -66,50 +73,91 @@ impl Valve {
 
 /// Dropping it closes the stream, once everything has been written.
 pub struct Outbox {
-    queue: mpsc::UnboundedSender<(Vec<u8>, u64)>,
+    stream: Arc<Stream>,
+    queue: mpsc::UnboundedSender<Rest>,
+    /// The next write, which is gathered from one batch of input, and how many lines it has.
+    pub bytes: Vec<u8>,
+    lines: u64,
     pub backlog: Arc<Backlog>,
 }
 
+struct Stream {
+    file: File,
+    /// The writes that are waiting, ahead of any new one.
+    waiting: AtomicUsize,
+}
+
+/// A write that the peer had no room for.
+struct Rest {
+    bytes: Vec<u8>,
+    written: usize,
+    lines: u64,
+}
+
 impl Outbox {
-    pub fn spawn(
-        mut stream: impl AsyncWrite + Send + Unpin + 'static,
-        backlog: Arc<Backlog>,
-    ) -> Outbox {
-        let (queue, mut queued) = mpsc::unbounded_channel::<(Vec<u8>, u64)>();
-        let outbox = Outbox { queue, backlog: backlog.clone() };
-        tokio::spawn(async move {
-            let mut broken = false;
-            while let Some((bytes, lines)) = queued.recv().await {
-                broken = broken || stream.write_all(&bytes).await.is_err();
-                backlog.lines_written.fetch_add(if broken { 0 } else { lines }, Relaxed);
-                backlog.bytes.fetch_sub(bytes.len(), Relaxed);
-            }
-        });
-        outbox
+    /// For a pipe or a socket that does not block.
+    pub fn spawn(stream: OwnedFd, backlog: Arc<Backlog>) -> Outbox {
+        let stream = Arc::new(Stream { file: stream.into(), waiting: AtomicUsize::new(0) });
+        let (queue, queued) = mpsc::unbounded_channel();
+        tokio::spawn(write_rests(stream.clone(), queued, backlog.clone()));
+        Outbox { stream, queue, bytes: Vec::new(), lines: 0, backlog }
     }
 
-    pub fn send(&self, bytes: Vec<u8>, lines: u64) {
-        self.backlog.bytes.fetch_add(bytes.len(), Relaxed);
-        let _ = self.queue.send((bytes, lines));
-    }
-}
-
-/// The lines that one batch of input produced for one peer, to go out in one write.
-#[derive(Debug, Default)]
-pub struct Gathered {
-    pub bytes: Vec<u8>,
-    pub lines: u64,
-}
-
-impl Gathered {
-    /// Leaves `headroom` bytes ahead of the first line.
-    pub fn push(&mut self, line: &str, headroom: usize) {
-        self.bytes.reserve(headroom + line.len() + 1);
-        if self.lines == 0 {
-            self.bytes.resize(headroom, 0);
-        }
+    pub fn gather(&mut self, line: &str) {
+        self.bytes.reserve(line.len() + 1);
         self.bytes.extend_from_slice(line.as_bytes());
         self.bytes.push(b'\n');
         self.lines += 1;
+    }
+
+    /// Writes at once what the peer has room for.
+    pub fn flush(&mut self) {
+        if self.bytes.is_empty() {
+            return;
+        }
+        let is_next = self.stream.waiting.load(Relaxed) == 0;
+        let written = if is_next { (&self.stream.file).write(&self.bytes).unwrap_or(0) } else { 0 };
+        let lines = std::mem::take(&mut self.lines);
+        if written == self.bytes.len() {
+            self.backlog.lines_written.fetch_add(lines, Relaxed);
+            return recycle(&mut self.bytes);
+        }
+        self.stream.waiting.fetch_add(1, Relaxed);
+        self.backlog.bytes.fetch_add(self.bytes.len(), Relaxed);
+        // A small rest must not hold a large buffer for as long as the peer is stuck.
+        let is_tight = self.bytes.capacity() <= 2 * self.bytes.len();
+        let bytes = if is_tight { std::mem::take(&mut self.bytes) } else { self.bytes.clone() };
+        self.bytes.clear();
+        let _ = self.queue.send(Rest { bytes, written, lines });
+    }
+
+    pub fn send(&mut self, bytes: &[u8]) {
+        self.bytes.extend_from_slice(bytes);
+        self.flush();
+    }
+}
+
+/// The stream is watched only meanwhile. Otherwise each of the peer's reads would wake the keeper.
+async fn write_rests(
+    stream: Arc<Stream>,
+    mut queued: mpsc::UnboundedReceiver<Rest>,
+    backlog: Arc<Backlog>,
+) {
+    let mut is_broken = false;
+    while let Some(Rest { bytes, written, lines }) = queued.recv().await {
+        is_broken = is_broken || write_all(&stream.file, &bytes[written..]).await.is_err();
+        backlog.lines_written.fetch_add(if is_broken { 0 } else { lines }, Relaxed);
+        backlog.bytes.fetch_sub(bytes.len(), Relaxed);
+        stream.waiting.fetch_sub(usize::from(!is_broken), Relaxed);
+    }
+}
+
+async fn write_all(file: &File, bytes: &[u8]) -> io::Result<()> {
+    loop {
+        match file.try_clone() {
+            Ok(twin) => return Sender::from_file_unchecked(twin)?.write_all(bytes).await,
+            // Out of descriptors: wait for some to be closed.
+            Err(_) => sleep(RECHECK).await,
+        }
     }
 }

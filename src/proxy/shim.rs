@@ -169,7 +169,11 @@ impl Shim {
     ) -> Result<Option<u8>> {
         // The lines that wait for their mark, and behind them the frame that is being read.
         let (mut buffer, mut lines, mut server) = (Vec::new(), 0, None::<Leader>);
-        while let Ok(kind) = frame::read(&mut keeper, &mut buffer) {
+        loop {
+            if keeper.buffer().is_empty() {
+                socket::wait_for_input(keeper.get_ref());
+            }
+            let Ok(kind) = frame::read(&mut keeper, &mut buffer) else { break };
             let payload = &buffer[lines..];
             match kind {
                 Kind::Stdout => lines = buffer.len(),

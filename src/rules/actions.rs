@@ -183,7 +183,14 @@ impl<M: Medium> Engine<M> {
         };
         let op = self.state.last_op.next();
         let span = self.record(Record::ours(Party::Server, link).about(op), &line);
-        self.begin(op, (client, link), &request, request.tool(), span, Start::ByOperator);
+        self.begin(
+            op,
+            (client, link),
+            &request,
+            request.tool().as_deref(),
+            span,
+            Start::ByOperator,
+        );
         self.enqueue_request(op, &line);
         Ok(op)
     }

@@ -91,12 +91,11 @@ impl<M: Medium> Engine<M> {
         call.stage = Stage::Sent { upstream };
         let link = call.link;
         self.link(link).upstream.insert(upstream, Upstream::Call(op));
-        let ours = upstream.to_string();
+        let mut digits = itoa::Buffer::new();
+        let ours = digits.format(upstream);
         let line = match request.params.meta.progress_token {
-            Some(token) => {
-                json::splice(request.line, &mut [(request.id, &ours), (token.get(), &ours)])
-            }
-            None => json::splice(request.line, &mut [(request.id, &ours)]),
+            Some(token) => json::splice(request.line, &mut [(request.id, ours), (token, ours)]),
+            None => json::splice(request.line, &mut [(request.id, ours)]),
         };
         self.effects.push(Effect::ToServer { link, line, request: Some(op) });
         if self.links[&link].serves_http && self.links[&link].has_answered && !self.is_remote() {
@@ -149,10 +148,9 @@ impl<M: Medium> Engine<M> {
             }
             let mut line =
                 match response.result.as_ref().and_then(|result| result.meta.subscription) {
-                    Some(tag) => json::splice(
-                        response.line,
-                        &mut [(id, &waiter.id), (tag.get(), &waiter.id)],
-                    ),
+                    Some(tag) => {
+                        json::splice(response.line, &mut [(id, &waiter.id), (tag, &waiter.id)])
+                    }
                     None => json::splice(response.line, &mut [(id, &waiter.id)]),
                 };
             if kind == MethodKind::Tool && gave_up.is_none() {

@@ -48,11 +48,11 @@ impl<M: Medium> Engine<M> {
         let Some(client) = self.clients.get_mut(&id) else { return };
         let settings = client.settings.clone();
         let record = Record::new(Party::Client, client.link);
-        let named = note.params.request_id.map_or("", |id| id.get());
+        let named = note.params.request_id.unwrap_or_default();
         let reason = decode::<String>(note.params.reason);
         let held = client.withdraw_answer(named).map(|op| (op, self.now));
         let answered = held.or(client.answered_under(named));
-        let waiting = client.waiting_under(named);
+        let waiting = client.waiting.under(named);
         let found = waiting.or(answered.map(|(op, _)| op)).and_then(|op| self.state.operation(op));
         let Some(operation) = found else {
             self.record(record.withheld("it names no open request"), note.line);

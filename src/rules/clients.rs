@@ -1,9 +1,10 @@
 //! Clients: what they wait for, and what has been passed on to them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use super::resume::Mark;
 use super::timers::Timer;
+use super::waiting::{Id, Waiting};
 use super::{Effect, Engine, Route, Ticket};
 use crate::config::Settings;
 use crate::journal::lane::Record;
@@ -29,8 +30,7 @@ pub struct Client {
     pub inherited: BTreeMap<Box<str>, OpNumber>,
     pub mark: Mark,
     pub input_closed: bool,
-    /// Its open requests, by its own ids as JSON text.
-    pub waiting: BTreeSet<(Box<str>, OpNumber)>,
+    pub waiting: Waiting,
     lines_sent: u64,
     recent: VecDeque<Answered>,
     batches: BTreeMap<BatchId, Batch>,
@@ -39,8 +39,8 @@ pub struct Client {
 /// A request that still needs its one answer.
 pub struct Waiter {
     pub client: ClientId,
-    pub id: Box<str>,
-    pub progress_token: Option<Box<str>>,
+    pub id: Id,
+    pub progress_token: Option<Id>,
     pub era: Era,
     pub batch: Option<BatchId>,
     pub ticket: Option<Ticket>,
@@ -53,7 +53,7 @@ impl Waiter {
         batch: Option<BatchId>,
         ticket: Option<Ticket>,
     ) -> Waiter {
-        let progress_token = request.params.meta.progress_token.map(|token| token.get().into());
+        let progress_token = request.params.meta.progress_token.map(Id::from);
         Waiter { client, id: request.id.into(), progress_token, era: request.era(), batch, ticket }
     }
 
@@ -65,7 +65,7 @@ impl Waiter {
 
 pub struct Answered {
     op: OpNumber,
-    id: Box<str>,
+    id: Id,
     at: Time,
     /// The number of the line that carried it, counting from 1.
     line: u64,
@@ -84,7 +84,7 @@ struct Batch {
 }
 
 /// The operation that a line answers, and the client's id for that.
-type Addressee = (OpNumber, Box<str>);
+type Addressee = (OpNumber, Id);
 
 impl Client {
     pub fn new(link: LinkId, settings: Settings) -> Client {
@@ -97,7 +97,7 @@ impl Client {
             inherited: BTreeMap::new(),
             mark: Mark::default(),
             input_closed: false,
-            waiting: BTreeSet::new(),
+            waiting: Waiting::default(),
             lines_sent: 0,
             recent: VecDeque::new(),
             batches: BTreeMap::new(),
@@ -137,11 +137,6 @@ impl Client {
         Some(op)
     }
 
-    pub fn waiting_under(&self, id: &str) -> Option<OpNumber> {
-        let range = (id.into(), OpNumber(0))..=(id.into(), OpNumber(u64::MAX));
-        self.waiting.range(range).next_back().map(|(_, op)| *op)
-    }
-
     /// The operation that was last answered under this id, and when.
     pub fn answered_under(&self, id: &str) -> Option<(OpNumber, Time)> {
         let answered = self.recent.iter().rfind(|answered| &*answered.id == id)?;
@@ -155,7 +150,7 @@ impl Client {
         id
     }
 
-    fn remember(&mut self, op: OpNumber, id: Box<str>, at: Time, ticket: Option<Ticket>) {
+    fn remember(&mut self, op: OpNumber, id: Id, at: Time, ticket: Option<Ticket>) {
         self.mark.closed.push(op);
         if self.recent.len() == if self.is_http { RECENT_ANSWERS_OVER_HTTP } else { RECENT_ANSWERS }
         {
@@ -178,7 +173,7 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn drain_expired(&mut self, id: ClientId) {
         let Some(client) = self.clients.get(&id) else { return };
-        for op in client.waiting.iter().map(|(_, op)| *op).collect::<Vec<_>>() {
+        for op in client.waiting.oldest_first() {
             self.withdraw(op, "the server did not answer within `linger` of the end of its input");
         }
     }
@@ -216,14 +211,14 @@ impl<M: Medium> Engine<M> {
             link.clients.retain(|client| *client != id);
         }
         self.fail_questions(client.link, id);
-        for (_, op) in client.waiting {
+        for op in client.waiting.oldest_first() {
             self.give_up(op, GiveUp::Disconnected, None, &client.settings);
         }
     }
 
     pub(super) fn add_waiter(&mut self, op: OpNumber, waiter: &Waiter) {
         let Some(client) = self.clients.get_mut(&waiter.client) else { return };
-        client.waiting.insert((waiter.id.clone(), op));
+        client.waiting.insert(&waiter.id, op);
         client.mark.opened.push(op);
         if let Some(batch) = waiter.batch.and_then(|batch| client.batches.get_mut(&batch)) {
             batch.outstanding += 1;
@@ -233,8 +228,7 @@ impl<M: Medium> Engine<M> {
     /// Gives a waiter its one answer, or none if it has cancelled.
     pub(super) fn settle_waiter(&mut self, op: OpNumber, waiter: Waiter, answer: Option<String>) {
         let Some(client) = self.clients.get_mut(&waiter.client) else { return };
-        let key = (waiter.id, op);
-        client.waiting.remove(&key);
+        client.waiting.remove(&waiter.id, op);
         if answer.is_none() {
             client.mark.closed.push(op);
         }
@@ -242,13 +236,13 @@ impl<M: Medium> Engine<M> {
             (None, None) => self.effects.extend(waiter.ticket.map(Effect::Unanswered)),
             (None, Some(line)) => {
                 client.lines_sent += 1;
-                client.remember(op, key.0, self.now, waiter.ticket);
+                client.remember(op, waiter.id, self.now, waiter.ticket);
                 let route = waiter.ticket.map_or(Route::Session, Route::Answer);
                 self.effects.push(Effect::ToClient { client: waiter.client, line, route });
             }
             (Some(id), answer) => {
                 if let Some((batch, line)) = client.batches.get_mut(&id).zip(answer) {
-                    batch.answers.push((line, Some((op, key.0))));
+                    batch.answers.push((line, Some((op, waiter.id))));
                 }
                 self.count_down_batch(waiter.client, id);
             }

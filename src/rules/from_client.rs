@@ -123,7 +123,7 @@ impl<M: Medium> Engine<M> {
             Record { sent_as, secret_fields, ..Record::new(Party::Client, link).about(op) };
         let span = self.record(record, request.line);
         let start = if sent_as.is_some() { Start::Sent } else { Start::Queued };
-        self.begin(op, (client, link), request, tool, span, start);
+        self.begin(op, (client, link), request, tool.as_deref(), span, start);
         self.await_answer(op, source, request);
         self.calls.entry(op).and_modify(|call| {
             (call.gate, call.bears_secret) = (gate, bears_secret);
@@ -183,18 +183,18 @@ impl<M: Medium> Engine<M> {
         op: OpNumber,
         (client, link): (ClientId, LinkId),
         request: &Request<'_>,
-        tool: Option<String>,
+        tool: Option<&str>,
         span: Span,
         start: Start,
     ) {
-        let quote = |text: &str| self.recording.quote(text);
+        let name = |text: &str| self.recording.name(text);
         self.emit(Event::Began {
             op,
             client,
-            method: quote(&request.method),
-            side_effects: self.has_side_effects(link, &request.method, tool.as_deref()),
-            tool: tool.as_deref().map(quote),
-            conversation: request.conversation().as_deref().map(quote),
+            method: name(&request.method),
+            side_effects: self.has_side_effects(link, &request.method, tool),
+            tool: tool.map(name),
+            conversation: request.conversation().as_deref().map(name),
             queued: start != Start::Sent,
             by_operator: start == Start::ByOperator,
             request: span,

@@ -198,11 +198,11 @@ impl<M: Medium> Engine<M> {
             Some(ours) => {
                 let is_repeat =
                     |op| self.calls[&op].resends > 0 && note.method.ends_with("/acknowledged");
-                let waiter = own_id(ours.get()).and_then(|id| self.waiter_behind(link, id));
+                let waiter = own_id(ours).and_then(|id| self.waiter_behind(link, id));
                 let retagged = waiter.filter(|(op, _)| !is_repeat(*op)).map(|(_, waiter)| {
                     (
                         (waiter.client, waiter.route()),
-                        json::splice(note.line, &mut [(ours.get(), &waiter.id)]),
+                        json::splice(note.line, &mut [(ours, &waiter.id)]),
                     )
                 });
                 retagged.into_iter().collect()
@@ -221,7 +221,7 @@ impl<M: Medium> Engine<M> {
 
     fn server_progress(&mut self, link: LinkId, note: &Notification<'_>) {
         let record = Record::new(Party::Server, link);
-        let ours = note.params.progress_token.map_or("", |token| token.get());
+        let ours = note.params.progress_token.unwrap_or_default();
         let with_token = |theirs: &str| json::splice(note.line, &mut [(ours, theirs)]);
         let Some(Upstream::Call(op)) = self.upstream(link, ours) else {
             let task = own_id(ours).and_then(|id| self.links[&link].task_tokens.get(&id));
@@ -251,7 +251,7 @@ impl<M: Medium> Engine<M> {
     /// The server takes back a question or, in the newer era, ends a subscription.
     fn server_cancelled(&mut self, link: LinkId, note: &Notification<'_>) {
         let record = Record::new(Party::Server, link);
-        let named = note.params.request_id.map_or("", |id| id.get());
+        let named = note.params.request_id.unwrap_or_default();
         let is_meant = |_: &u64, asked: &mut Question| asked.link == link && *asked.id == *named;
         let asked =
             self.links.values_mut().find_map(|home| home.questions.extract_if(.., is_meant).next());
@@ -261,7 +261,7 @@ impl<M: Medium> Engine<M> {
         }
         match own_id(named).and_then(|id| self.waiter_behind(link, id)) {
             Some((op, waiter)) if self.has_method(op, mcp::LISTEN) => {
-                let tag = note.params.meta.subscription.map(|tag| (tag.get(), &*waiter.id));
+                let tag = note.params.meta.subscription.map(|tag| (tag, &*waiter.id));
                 let mut edits: Vec<_> = [(named, &*waiter.id)].into_iter().chain(tag).collect();
                 let onward = ((waiter.client, waiter.route()), json::splice(note.line, &mut edits));
                 self.relay(record.about(op), note.line, [onward]);

@@ -38,7 +38,7 @@ impl<M: Medium> Engine<M> {
             (!key.is_empty() && json != "null").then(|| self.salt.fingerprint([key.as_bytes()]))
         };
         if let Some(key) = request.params.idempotency_key {
-            return fingerprint(key.get())
+            return fingerprint(key)
                 .filter(|_| mcp::kind(&request.method) != MethodKind::Housekeeping);
         }
         // A read is never given the argument, so where it has one, that names something else.

@@ -10,6 +10,7 @@ use super::outage::Outage;
 use super::questions::Question;
 use super::streams::Resumption;
 use super::threads::Threads;
+use super::waiting::Id;
 use super::{Effect, Engine};
 use crate::config::Settings;
 use crate::config::profile::Profile;
@@ -73,7 +74,7 @@ pub struct Link {
     pub upstream: BTreeMap<u64, Upstream>,
     /// What its clients have been asked, by our ids.
     pub questions: BTreeMap<u64, Question>,
-    pub task_tokens: BTreeMap<u64, (ClientId, Box<str>)>,
+    pub task_tokens: BTreeMap<u64, (ClientId, Id)>,
 
     /// The client's `initialize`, for the next process.
     pub handshake: Option<String>,

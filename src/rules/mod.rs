@@ -37,10 +37,13 @@ pub mod tests;
 mod threads;
 mod timers;
 mod tools;
+mod waiting;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::time::Duration;
+
+use foldhash::HashMap;
 
 pub use actions::Order;
 pub use arrival::{Arrival, Door};
@@ -176,8 +179,8 @@ impl<M: Medium> Engine<M> {
             clients: BTreeMap::new(),
             released: BTreeMap::new(),
             links: BTreeMap::new(),
-            calls: HashMap::new(),
-            fingerprints: HashMap::new(),
+            calls: HashMap::default(),
+            fingerprints: HashMap::default(),
             fingerprinted_without: Vec::new(),
             watches: BTreeMap::new(),
             files: Files { resolve: files::resolve, digest: files::digest },

@@ -34,8 +34,11 @@ pub struct Resume {
 impl Resume {
     pub fn advance(&mut self, mark: &Mark) {
         self.last_op = mark.last_op;
-        self.open.extend(&mark.opened);
-        mark.closed.iter().for_each(|op| _ = self.open.remove(op));
+        // Most calls begin and end between two marks.
+        if !self.open.is_empty() || mark.opened != mark.closed {
+            self.open.extend(&mark.opened);
+            mark.closed.iter().for_each(|op| _ = self.open.remove(op));
+        }
     }
 }
 

@@ -63,7 +63,7 @@ impl<M: Medium> Engine<M> {
         tool: Option<&str>,
         key: Option<&str>,
     ) -> Decision {
-        let conversation = request.conversation().map(|id| self.recording.quote(id));
+        let conversation = request.conversation().map(|id| self.recording.name(&id));
         let asker = Asker { client, conversation: conversation.as_deref() };
         if let Some(exact) =
             key.and_then(|key| self.judge_key(client, key, asker.conversation, request))

@@ -73,9 +73,8 @@ impl<M: Medium> Engine<M> {
     pub fn stream_closed(&mut self, now: Time, id: ClientId, ticket: Ticket) {
         self.now = now;
         let Some(client) = self.clients.get(&id) else { return };
-        let (settings, waiting) =
-            (client.settings.clone(), client.waiting.iter().map(|(_, op)| *op));
-        let open: Vec<_> = waiting.filter(|op| self.ticket_of(*op) == Some(ticket)).collect();
+        let (settings, mut open) = (client.settings.clone(), client.waiting.oldest_first());
+        open.retain(|op| self.ticket_of(*op) == Some(ticket));
         let how = match self.links[&client.link].handshake {
             Some(_) => GiveUp::StreamCut,
             None => GiveUp::Disconnected,

@@ -68,7 +68,7 @@ impl<M: Medium> Engine<M> {
             return;
         }
         if let Some(client) = client {
-            let awaits = self.clients[&client].waiting.iter().any(|(_, op)| is_call(*op));
+            let awaits = self.clients[&client].waiting.iter().any(is_call);
             if link.phase == Phase::Starting || awaits && link.outlives_client() {
                 return;
             }

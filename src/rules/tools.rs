@@ -96,16 +96,14 @@ impl<M: Medium> Engine<M> {
             if link.handshake.is_some() {
                 onward.push((client, Route::Session, answer::notification(mcp::TOOLS_CHANGED)));
             }
-            let subscriptions = self.clients[&client]
-                .waiting
-                .iter()
-                .filter(|(_, op)| self.has_method(*op, mcp::LISTEN));
-            onward.extend(subscriptions.filter_map(|(tag, op)| {
-                let request = self.recording.stored(*op, self.state.operation(*op)?.request)?;
+            let subscriptions = self.clients[&client].waiting.oldest_first().into_iter();
+            let subscriptions = subscriptions.filter(|op| self.has_method(*op, mcp::LISTEN));
+            onward.extend(subscriptions.filter_map(|op| {
+                let request = self.recording.stored(op, self.state.operation(op)?.request)?;
                 json::find(&request, &["params", "notifications", "toolsListChanged"])
                     .filter(|wish| *wish == "true")?;
-                let route = self.calls.get(op)?.waiter.as_ref()?.route();
-                Some((client, route, answer::subscribed(mcp::TOOLS_CHANGED, tag)))
+                let waiter = self.calls.get(&op)?.waiter.as_ref()?;
+                Some((client, waiter.route(), answer::subscribed(mcp::TOOLS_CHANGED, &waiter.id)))
             }));
         }
         for (client, route, line) in onward {

@@ -93,7 +93,7 @@ fn fold(
 ) -> io::Result<State> {
     let (mut journal, mut forgetter) = (Tail::journal(folder, offset), Forgetter::default());
     while journal.advance(|line| {
-        let Ok(entry) = serde_json::from_slice::<Entry>(line.bytes) else { return };
+        let Some(entry) = Entry::parse(line.bytes) else { return };
         state.apply(&entry);
         forgetter.tend(&mut state, |_| wanted);
     })? {

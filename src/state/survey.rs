@@ -247,12 +247,12 @@ impl Server {
                 (self.state, self.keeper_died) = (state, false);
             }
             self.unreadable.pop_if(|torn| torn.offset() == line.span.offset());
-            match serde_json::from_slice::<Entry>(line.bytes) {
-                Ok(entry) => {
+            match Entry::parse(line.bytes) {
+                Some(entry) => {
                     self.edition += u32::from(matches!(entry.event, Event::Pruned { .. }));
                     self.state.apply(&entry);
                 }
-                Err(_) => self.unreadable.push(line.span),
+                None => self.unreadable.push(line.span),
             }
         })?;
         if self.journal.take_start_over() {

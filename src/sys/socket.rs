@@ -1,9 +1,13 @@
 //! Unix sockets at paths of any length.
 
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, symlink};
 pub use std::os::unix::net::{UnixListener as Listener, UnixStream as Stream};
 use std::path::Path;
 use std::{fs, io};
+
+use rustix::event::{PollFd, PollFlags, poll};
+pub use tokio::net::unix::pipe::Receiver as Reader;
 
 /// A socket address holds 104 bytes on macOS and 108 on Linux.
 const LONGEST_ADDRESS: usize = 100;
@@ -23,6 +27,19 @@ pub fn connect(path: &Path) -> io::Result<Stream> {
 /// Sends a few bytes, unless that would mean waiting.
 pub fn try_send(stream: &Stream, bytes: &[u8]) -> bool {
     rustix::net::send(stream, bytes, rustix::net::SendFlags::DONTWAIT).is_ok()
+}
+
+/// Blocks until a read would not. A thread that waits in `read` is woken for nothing whenever the
+/// peer takes something out of the other direction.
+pub fn wait_for_input(stream: &Stream) {
+    let _ = poll(&mut [PollFd::new(stream, PollFlags::IN)], None);
+}
+
+/// A half for reading, and one for an outbox. Unlike tokio's own halves, they wake nobody when the
+/// peer has read something.
+pub fn split(stream: tokio::net::UnixStream) -> io::Result<(Reader, OwnedFd)> {
+    let stream = OwnedFd::from(stream.into_std()?);
+    Ok((Reader::from_owned_fd_unchecked(stream.try_clone()?)?, stream))
 }
 
 pub fn peer_is_owner(stream: &tokio::net::UnixStream) -> bool {

@@ -1,13 +1,18 @@
-//! This process's standard streams, below the standard library's buffers.
+//! Standard streams, below the standard library's buffers.
 
 use std::fs::File;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use rustix::event::{PollFd, PollFlags, poll};
 
 pub fn unbuffered(stream: impl AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+pub fn never_blocking(stream: OwnedFd) -> io::Result<OwnedFd> {
+    rustix::io::ioctl_fionbio(&stream, true)?;
+    Ok(stream)
 }
 
 /// Blocks until nobody reads the other end, and says whether that could be watched for.

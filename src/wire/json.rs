@@ -6,6 +6,8 @@ use std::fmt;
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
+use super::scan::Scanner;
+
 /// An object's members in their order, each value as JSON text.
 #[derive(Clone, Debug, Default)]
 pub struct Object<'a>(pub Vec<(String, Cow<'a, str>)>);
@@ -36,7 +38,7 @@ impl<'a> Object<'a> {
     }
 
     /// The members that are still as they were parsed.
-    fn into_slices(self) -> impl DoubleEndedIterator<Item = (String, &'a str)> {
+    fn into_slices(self) -> impl Iterator<Item = (String, &'a str)> {
         self.0.into_iter().filter_map(|(key, value)| match value {
             Cow::Borrowed(value) => Some((key, value)),
             Cow::Owned(_) => None,
@@ -84,8 +86,12 @@ impl<'de> Deserialize<'de> for Object<'de> {
 
 /// The value that a path of keys leads to, as a slice of `json`.
 pub fn find<'a>(json: &'a str, path: &[&str]) -> Option<&'a str> {
-    path.iter().try_fold(json, |json, key| {
-        Some(Object::parse(json)?.into_slices().rfind(|(name, _)| name == key)?.1)
+    path.iter().try_fold(json, |object, wanted| {
+        let mut found = None;
+        let mut note = |json: &mut Scanner<'a>, key: &str| {
+            json.value().map(|value| found = Some(value).filter(|_| key == *wanted).or(found))
+        };
+        Scanner::whole(object, |json| json.members(&mut note)).and(found)
     })
 }
 

@@ -7,6 +7,13 @@ use super::json;
 use super::message::{Malformed, Message};
 use super::outline::Outline;
 
+/// Empties a buffer for the next batch. Fresh memory costs more than the copy that fills it, so
+/// only what an unusually large message took is given back.
+pub fn recycle(buffer: &mut Vec<u8>) {
+    buffer.clear();
+    buffer.shrink_to(2 << 20);
+}
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum Line<'a> {
     /// Without its line feed.
@@ -27,8 +34,8 @@ impl<'a> Line<'a> {
     /// Without white space around it, or the byte-order mark that .NET programs begin with.
     fn text(&self) -> Result<&'a str, Malformed> {
         match *self {
-            Line::Whole(bytes) => match std::str::from_utf8(bytes) {
-                Ok(text) => Ok(text.trim_start_matches('\u{feff}').trim_ascii()),
+            Line::Whole(bytes) => match simdutf8::basic::from_utf8(bytes) {
+                Ok(text) => Ok(text.strip_prefix('\u{feff}').unwrap_or(text).trim_ascii()),
                 Err(_) => Err(Malformed::NotUtf8),
             },
             Line::Oversized { size, .. } => Err(Malformed::Oversized(size)),
@@ -108,7 +115,8 @@ impl Splitter {
         if let Some((size, outline)) = self.overflow.take() {
             each(Line::Oversized { size, outline: outline.finish() });
         } else if !self.partial.is_empty() {
-            each(Line::Whole(&std::mem::take(&mut self.partial)));
+            each(Line::Whole(&self.partial));
+            recycle(&mut self.partial);
         }
     }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::http::{self, MirroredArgument};
 use super::json::{self, Object};
-use super::message::{Request, Response, decode};
+use super::message::{Request, Response, decode, text};
 use super::{answer, fingerprint};
 
 pub const INITIALIZE: &str = "initialize";
@@ -101,17 +101,17 @@ impl Outcome {
 impl Response<'_> {
     pub fn outcome(&self) -> Outcome {
         let Some(result) = &self.result else { return Outcome::Error };
-        match decode::<&str>(result.result_type) {
+        match text(result.result_type).as_deref() {
             Some("input_required") => Outcome::InputRequired,
             Some("task") => Outcome::Task,
             _ if result.task.is_some() => Outcome::Task,
-            _ if decode(result.is_error) == Some(true) => Outcome::Error,
+            _ if result.is_error == Some("true") => Outcome::Error,
             _ => Outcome::Ok,
         }
     }
 }
 
-impl Request<'_> {
+impl<'a> Request<'a> {
     pub fn era(&self) -> Era {
         if self.params.meta.protocol_version.is_some() { Era::Stateless } else { Era::Handshake }
     }
@@ -121,27 +121,26 @@ impl Request<'_> {
         self.method == INITIALIZE && self.era() == Era::Handshake
     }
 
-    pub fn tool(&self) -> Option<String> {
-        decode(self.params.name.filter(|_| self.method == CALL_TOOL))
+    pub fn tool(&self) -> Option<Cow<'a, str>> {
+        text(self.params.name.filter(|_| self.method == CALL_TOOL))
     }
 
     pub fn arguments(&self) -> Object<'_> {
         Object::at(self.line, &["params", "arguments"]).unwrap_or_default()
     }
 
-    pub fn conversation(&self) -> Option<String> {
+    pub fn conversation(&self) -> Option<Cow<'a, str>> {
         let meta = &self.params.meta;
-        decode(meta.codex_thread.or(meta.chatgpt_session).or(self.params.thread_id))
-            .filter(|id: &String| !id.is_empty())
+        text(meta.codex_thread.or(meta.chatgpt_session).or(self.params.thread_id))
+            .filter(|id| !id.is_empty())
     }
 
     /// Who the client says it is.
     pub fn client(&self) -> Peer {
         match self.era() {
-            Era::Stateless => Peer::new(
-                self.params.meta.client_info.map(|info| info.get()),
-                decode(self.params.meta.protocol_version),
-            ),
+            Era::Stateless => {
+                Peer::new(self.params.meta.client_info, decode(self.params.meta.protocol_version))
+            }
             Era::Handshake => Peer::new(
                 json::find(self.line, &["params", "clientInfo"]),
                 json::find(self.line, &["params", "protocolVersion"]).and_then(json::string),

@@ -1,15 +1,11 @@
 //! One JSON-RPC message, read in a single pass. Every field is a slice of the line.
 
 use std::borrow::Cow;
-use std::fmt;
-use std::marker::PhantomData;
 
 use serde::Deserialize;
-use serde::de::value::MapAccessDeserializer;
-use serde::de::{Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
 
 use super::dialect::Dialect;
+use super::scan::{Scanner, unquote};
 
 #[derive(Debug)]
 pub enum Message<'a> {
@@ -43,71 +39,53 @@ pub struct Response<'a> {
     pub result: Option<ResultFields<'a>>,
 }
 
+/// A member's value as JSON text. One that is `null` counts as absent.
+pub type Member<'a> = Option<&'a str>;
+
 /// The members of `params` that the proxy reads.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Debug, Default)]
 pub struct Params<'a> {
-    #[serde(borrow)]
-    pub name: Option<&'a RawValue>,
-    pub idempotency_key: Option<&'a RawValue>,
-    pub request_id: Option<&'a RawValue>,
-    pub thread_id: Option<&'a RawValue>,
-    pub reason: Option<&'a RawValue>,
-    pub progress_token: Option<&'a RawValue>,
-    pub progress: Option<&'a RawValue>,
-    pub total: Option<&'a RawValue>,
-    pub message: Option<&'a RawValue>,
-    #[serde(rename = "_meta", deserialize_with = "any_value")]
+    pub name: Member<'a>,
+    pub idempotency_key: Member<'a>,
+    pub request_id: Member<'a>,
+    pub thread_id: Member<'a>,
+    pub reason: Member<'a>,
+    pub progress_token: Member<'a>,
+    pub progress: Member<'a>,
+    pub total: Member<'a>,
+    pub message: Member<'a>,
     pub meta: Meta<'a>,
 }
 
 /// The members of `_meta` that the proxy reads.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Default)]
 pub struct Meta<'a> {
-    #[serde(borrow, rename = "progressToken")]
-    pub progress_token: Option<&'a RawValue>,
-    #[serde(rename = "io.modelcontextprotocol/subscriptionId")]
-    pub subscription: Option<&'a RawValue>,
-    #[serde(rename = "io.modelcontextprotocol/protocolVersion")]
-    pub protocol_version: Option<&'a RawValue>,
-    #[serde(rename = "io.modelcontextprotocol/clientInfo")]
-    pub client_info: Option<&'a RawValue>,
-    #[serde(rename = "threadId")]
-    pub codex_thread: Option<&'a RawValue>,
-    #[serde(rename = "openai/session")]
-    pub chatgpt_session: Option<&'a RawValue>,
+    pub progress_token: Member<'a>,
+    pub subscription: Member<'a>,
+    pub protocol_version: Member<'a>,
+    pub client_info: Member<'a>,
+    pub codex_thread: Member<'a>,
+    pub chatgpt_session: Member<'a>,
 }
 
 /// The members of `result` that the proxy reads.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[derive(Debug, Default)]
 pub struct ResultFields<'a> {
-    #[serde(borrow)]
-    pub is_error: Option<&'a RawValue>,
-    pub result_type: Option<&'a RawValue>,
-    pub task: Option<&'a RawValue>,
-    #[serde(rename = "_meta", deserialize_with = "any_value")]
+    pub is_error: Member<'a>,
+    pub result_type: Member<'a>,
+    pub task: Member<'a>,
     pub meta: Meta<'a>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
+#[derive(Default)]
 struct Envelope<'a> {
-    jsonrpc: Option<IgnoredAny>,
-    #[serde(borrow)]
-    id: Option<&'a RawValue>,
-    method: Option<Method<'a>>,
-    #[serde(deserialize_with = "any_value")]
+    jsonrpc: Member<'a>,
+    id: Member<'a>,
+    method: Member<'a>,
     params: Params<'a>,
-    #[serde(deserialize_with = "present")]
     result: Option<ResultFields<'a>>,
-    error: Option<IgnoredAny>,
+    error: Member<'a>,
 }
-
-/// Serde borrows a `Cow` only where it is a field of its own.
-#[derive(Deserialize)]
-struct Method<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Why a line is not a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,81 +103,122 @@ impl<'a> Message<'a> {
     }
 
     pub fn read(line: &'a str, dialect: Dialect) -> Result<Message<'a>, Malformed> {
-        let is_marked =
-            |envelope: &Envelope<'_>| envelope.jsonrpc.is_some() || dialect != Dialect::Mcp;
-        let envelope = match serde_json::from_str::<Envelope<'a>>(line) {
+        let mut envelope = Envelope::default();
+        if Scanner::whole(line, |json| envelope.read(json)).is_none() {
+            let is_json = Scanner::whole(line, Scanner::value).is_some();
+            return Err(if is_json { Malformed::NotJsonRpc } else { Malformed::NotJson });
+        }
+        let Envelope { jsonrpc, id, method, params, result, error } = envelope;
+        match (id, method.map(unquote)) {
             // A server's JSON log line can have an `id` and a `result` too.
-            Ok(envelope) if is_marked(&envelope) && line.starts_with('{') => envelope,
-            _ if serde_json::from_str::<IgnoredAny>(line).is_ok() => {
-                return Err(Malformed::NotJsonRpc);
-            }
-            _ => return Err(Malformed::NotJson),
-        };
-        let Envelope { id, method, params, result, error, .. } = envelope;
-        match (id.map(RawValue::get), method) {
-            (Some(id), Some(Method(method))) => {
+            _ if jsonrpc.is_none() && dialect == Dialect::Mcp => Err(Malformed::NotJsonRpc),
+            (Some(id), Some(Some(method))) => {
                 Ok(Message::Request(Request { line, id, method, params }))
             }
-            (None, Some(Method(method))) => {
+            (None, Some(Some(method))) => {
                 Ok(Message::Notification(Notification { line, method, params }))
             }
             (id, None) if error.is_some() => {
                 Ok(Message::Response(Response { line, id, result: None }))
             }
             (id, None) if result.is_some() => Ok(Message::Response(Response { line, id, result })),
-            (_, None) => Err(Malformed::NotJsonRpc),
+            _ => Err(Malformed::NotJsonRpc),
         }
     }
 }
 
 /// Decodes a member that should be a string or a number, and ignores one that is not.
-pub fn decode<'a, T: Deserialize<'a>>(member: Option<&'a RawValue>) -> Option<T> {
-    serde_json::from_str(member?.get()).ok()
+pub fn decode<'a, T: Deserialize<'a>>(member: Member<'a>) -> Option<T> {
+    serde_json::from_str(member?).ok()
 }
 
-fn present<'de, D, T>(deserializer: D) -> Result<Option<T>, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    any_value(deserializer).map(Some)
+/// The same for a string, which is copied only if it has escapes.
+pub fn text(member: Member<'_>) -> Option<Cow<'_, str>> {
+    unquote(member?)
 }
 
-/// Reads `T` from an object, and takes any other value as an empty one: whether that is allowed
-/// is for the receiver to say.
-fn any_value<'de, D, T>(deserializer: D) -> Result<T, D::Error>
-where
-    D: Deserializer<'de>,
-    T: Deserialize<'de> + Default,
-{
-    struct AnyValue<T>(PhantomData<T>);
-
-    macro_rules! empty_for {
-        ($($visit:ident($($kind:ty)?)),*) => {
-            $(fn $visit<E>(self $(, _: $kind)?) -> Result<T, E> { Ok(T::default()) })*
-        };
+impl<'a> Envelope<'a> {
+    fn read(&mut self, json: &mut Scanner<'a>) -> Option<()> {
+        let (mut has_params, mut has_result) = (false, false);
+        json.members(|json, key| match key {
+            "jsonrpc" => take(json, &mut self.jsonrpc),
+            "id" => take(json, &mut self.id),
+            "method" => take(json, &mut self.method),
+            "error" => take(json, &mut self.error),
+            "params" => self.params.read(once(json, &mut has_params)?),
+            "result" => self.result.insert(Default::default()).read(once(json, &mut has_result)?),
+            _ => skip(json),
+        })
     }
+}
 
-    impl<'de, T: Deserialize<'de> + Default> Visitor<'de> for AnyValue<T> {
-        type Value = T;
-
-        fn expecting(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-            out.write_str("any JSON value")
-        }
-
-        fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<T, A::Error> {
-            T::deserialize(MapAccessDeserializer::new(map))
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<T, A::Error> {
-            IgnoredAny.visit_seq(items).map(|_| T::default())
-        }
-
-        empty_for!(visit_unit(), visit_bool(bool), visit_str(&str));
-        empty_for!(visit_u64(u64), visit_i64(i64), visit_f64(f64));
+impl<'a> Params<'a> {
+    fn read(&mut self, json: &mut Scanner<'a>) -> Option<()> {
+        let mut has_meta = false;
+        members_if_any(json, |json, key| match key {
+            "name" => take(json, &mut self.name),
+            "idempotencyKey" => take(json, &mut self.idempotency_key),
+            "requestId" => take(json, &mut self.request_id),
+            "threadId" => take(json, &mut self.thread_id),
+            "reason" => take(json, &mut self.reason),
+            "progressToken" => take(json, &mut self.progress_token),
+            "progress" => take(json, &mut self.progress),
+            "total" => take(json, &mut self.total),
+            "message" => take(json, &mut self.message),
+            "_meta" => self.meta.read(once(json, &mut has_meta)?),
+            _ => skip(json),
+        })
     }
+}
 
-    deserializer.deserialize_any(AnyValue(PhantomData))
+impl<'a> Meta<'a> {
+    fn read(&mut self, json: &mut Scanner<'a>) -> Option<()> {
+        members_if_any(json, |json, key| match key {
+            "progressToken" => take(json, &mut self.progress_token),
+            "io.modelcontextprotocol/subscriptionId" => take(json, &mut self.subscription),
+            "io.modelcontextprotocol/protocolVersion" => take(json, &mut self.protocol_version),
+            "io.modelcontextprotocol/clientInfo" => take(json, &mut self.client_info),
+            "threadId" => take(json, &mut self.codex_thread),
+            "openai/session" => take(json, &mut self.chatgpt_session),
+            _ => skip(json),
+        })
+    }
+}
+
+impl<'a> ResultFields<'a> {
+    fn read(&mut self, json: &mut Scanner<'a>) -> Option<()> {
+        let mut has_meta = false;
+        members_if_any(json, |json, key| match key {
+            "isError" => take(json, &mut self.is_error),
+            "resultType" => take(json, &mut self.result_type),
+            "task" => take(json, &mut self.task),
+            "_meta" => self.meta.read(once(json, &mut has_meta)?),
+            _ => skip(json),
+        })
+    }
+}
+
+/// Takes any other value as an empty object: whether that is allowed is for the receiver to say.
+fn members_if_any<'a>(
+    json: &mut Scanner<'a>,
+    each: impl FnMut(&mut Scanner<'a>, &str) -> Option<()>,
+) -> Option<()> {
+    if json.is_at_object() { json.members(each) } else { skip(json) }
+}
+
+/// Parsers disagree on which of two members counts, so a line that repeats one is no message.
+fn take<'a>(json: &mut Scanner<'a>, member: &mut Member<'a>) -> Option<()> {
+    let value = json.value().filter(|_| member.is_none())?;
+    *member = Some(value).filter(|value| *value != "null");
+    Some(())
+}
+
+fn once<T>(json: T, is_seen: &mut bool) -> Option<T> {
+    (!std::mem::replace(is_seen, true)).then_some(json)
+}
+
+fn skip(json: &mut Scanner<'_>) -> Option<()> {
+    json.value().map(drop)
 }
 
 #[cfg(test)]

@@ -112,7 +112,7 @@ impl<M: Medium> Engine<M> {
         let secret_fields = self.secrets_in_call(link, tool.as_deref(), request.line, &["params"]);
         let record = Record { secret_fields, ..Record::new(Party::Client, link).about(op) };
         let span = self.record(record, request.line);
-        self.begin(op, (client, link), request, tool, span, Start::Queued);
+        self.begin(op, (client, link), request, tool.as_deref(), span, Start::Queued);
         self.await_answer(op, source, request);
         self.calls.entry(op).and_modify(|call| call.gate = gate);
         match self.clients[&client].waiting.len() > MOST_OPEN {
@@ -183,7 +183,7 @@ impl<M: Medium> Engine<M> {
 
     /// The parts of a streamed answer name their request.
     fn with_hosts_reference(&self, link: LinkId, note: &Notification<'_>) -> Option<String> {
-        let named = note.params.request_id?.get();
+        let named = note.params.request_id?;
         let Upstream::Call(op) = self.upstream(link, named)? else { return None };
         Some(json::splice(note.line, &mut [(named, &self.calls.get(&op)?.waiter.as_ref()?.id)]))
     }
@@ -194,7 +194,7 @@ impl<M: Medium> Engine<M> {
         id: LinkId,
         note: &Notification<'_>,
     ) -> Vec<((ClientId, Route), String)> {
-        let named = note.params.request_id.map_or("", |id| id.get());
+        let named = note.params.request_id.unwrap_or_default();
         let link = self.link(id);
         let seen = link.threads.asked.iter().filter(|(theirs, _)| **theirs == *named);
         let seen: Vec<_> = seen.map(|(_, ours)| *ours).collect();

@@ -132,9 +132,8 @@ impl<M: Medium> Engine<M> {
         op: OpNumber,
         request: &Request<'_>,
     ) -> Option<String> {
-        let named =
-            request.params.request_id.filter(|_| request.method.ends_with("/cancel"))?.get();
-        let target = self.clients.get(&self.state.operation(op)?.client)?.waiting_under(named);
+        let named = request.params.request_id.filter(|_| request.method.ends_with("/cancel"))?;
+        let target = self.clients.get(&self.state.operation(op)?.client)?.waiting.under(named);
         let upstream =
             match target.and_then(|target| self.calls.get(&target)).map(|call| call.stage) {
                 Some(Stage::Sent { upstream }) => upstream,

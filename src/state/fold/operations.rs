@@ -142,14 +142,17 @@ impl State {
 
     fn subject(&mut self, began: &Event) -> Option<Arc<Subject>> {
         let Event::Began { method, tool, conversation, .. } = began else { return None };
+        let (tool, conversation) = (tool.as_deref(), conversation.as_deref());
         let same = |known: &&Arc<Subject>| {
-            (&known.method, &known.tool, &known.conversation) == (method, tool, conversation)
+            (known.method.as_str(), known.tool.as_deref(), known.conversation.as_deref())
+                == (method, tool, conversation)
         };
-        if let Some(previous) = self.operations.last().map(|op| &op.subject).filter(same) {
+        let recent = self.operations.iter().rev().take(4);
+        if let Some(previous) = recent.map(|op| &op.subject).find(same) {
             return Some(previous.clone());
         }
-        let (method, tool, conversation) = (method.clone(), tool.clone(), conversation.clone());
-        let subject = Subject { method, tool, conversation };
+        let (tool, conversation) = (tool.map(str::to_owned), conversation.map(str::to_owned));
+        let subject = Subject { method: method.to_string(), tool, conversation };
         Some(self.subjects.get(&subject).cloned().unwrap_or_else(|| {
             let subject = Arc::new(subject);
             self.subjects.insert(subject.clone());

@@ -33,7 +33,7 @@ impl Cut {
         let mut forgetter = Forgetter::default();
         let journal_end =
             self.read_up_to_cut(&journal, Tail::journal(folder, 0), |span, line| {
-                let Ok(entry) = serde_json::from_slice::<Entry>(line) else { return };
+                let Some(entry) = Entry::parse(line) else { return };
                 state.apply(&entry);
                 forgetter.tend(&mut state, Wanted::needing_person);
                 sieve.survey(&state, span, line, entry.event);

@@ -1,0 +1,62 @@
+//! The requests that a client waits for, under its own ids.
+
+use std::collections::BTreeSet;
+
+use compact_str::CompactString;
+use foldhash::HashMap;
+
+use crate::journal::OpNumber;
+
+/// A client's id for a request, as JSON text.
+pub type Id = CompactString;
+
+#[derive(Default)]
+pub struct Waiting {
+    newest: HashMap<Id, OpNumber>,
+    /// Those whose id the client has used again meanwhile.
+    shadowed: BTreeSet<(Id, OpNumber)>,
+}
+
+impl Waiting {
+    pub fn len(&self) -> usize {
+        self.newest.len() + self.shadowed.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.newest.is_empty()
+    }
+
+    pub fn insert(&mut self, id: &Id, op: OpNumber) {
+        if let Some(older) = self.newest.insert(id.clone(), op) {
+            self.shadowed.insert((id.clone(), older));
+        }
+    }
+
+    pub fn remove(&mut self, id: &Id, op: OpNumber) {
+        if !self.shadowed.is_empty() && self.shadowed.remove(&(id.clone(), op)) {
+            return;
+        }
+        self.newest.remove(id);
+        if !self.shadowed.is_empty() {
+            let older = self.shadowed.range((id.clone(), OpNumber(0))..(id.clone(), OpNumber(!0)));
+            let next = older.cloned().next_back();
+            self.newest.extend(next.and_then(|next| self.shadowed.take(&next)));
+        }
+    }
+
+    /// The one that a cancellation of this id means.
+    pub fn under(&self, id: &str) -> Option<OpNumber> {
+        self.newest.get(id).copied()
+    }
+
+    /// In no order.
+    pub fn iter(&self) -> impl Iterator<Item = OpNumber> {
+        self.newest.values().chain(self.shadowed.iter().map(|(_, op)| op)).copied()
+    }
+
+    pub fn oldest_first(&self) -> Vec<OpNumber> {
+        let mut all: Vec<_> = self.iter().collect();
+        all.sort_unstable();
+        all
+    }
+}
