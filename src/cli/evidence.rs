@@ -2,7 +2,7 @@
 
 use std::io::{self, BufWriter, Write};
 
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use clap::Subcommand;
 
 use super::args::unshield;
@@ -10,7 +10,6 @@ use super::read::warn_of_damage;
 use super::{Invocation, Usage};
 use crate::report::check::{Rules, ToolPattern, Verdict};
 use crate::report::stats::Stats;
-use crate::state::Survey;
 use crate::state::filter::Filter;
 use crate::sys::clock::Time;
 use crate::text;
@@ -22,7 +21,8 @@ pub enum Command {
 It exits with 1 on any finding. An empty, torn, truncated or pruned recording is one, and so is a
 keeper that died, unless server:, since: or --here leaves that damage out.
 
-TOOL is a whole name or a glob; a,b gives two. The filter is that of `lanewatch ops`.
+TOOL is the server's own name for it, whole or as a glob; a,b gives two. The filter is that of
+`lanewatch ops`.
 
 Examples:
   lanewatch check --require-tool run_tests --forbid-tool 'delete_*'
@@ -78,9 +78,7 @@ fn check(invocation: &Invocation, terms: &[String], rules: &Rules, as_json: bool
     // Before the reading, so that a long history does not move what `since:` means.
     let now = Time::now();
     let mut survey = invocation.survey()?;
-    if !rules.forbidden.is_empty() || !rules.required.is_empty() {
-        refuse_tool_as_text(&survey, terms)?;
-    }
+    rules.refuse_slips(&survey, terms).map_err(Usage)?;
     let verdict = Verdict::of(&mut survey, &filter, rules, now)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match as_json {
@@ -91,19 +89,6 @@ fn check(invocation: &Invocation, terms: &[String], rules: &Rules, as_json: bool
         // Other commands succeed on a closed pipe, which here would turn a finding into a pass.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(u8::from(!verdict.passed)),
-    }
-}
-
-/// `--forbid-tool a b` would forbid `a`, look only at calls that mention `b`, and pass.
-fn refuse_tool_as_text(survey: &Survey, terms: &[String]) -> Result<(), Usage> {
-    let mut tools = survey.shown().flat_map(|(_, server)| server.state.tools.iter().flatten());
-    match tools.find(|tool| terms.iter().any(|term| term.eq_ignore_ascii_case(&tool.name))) {
-        Some(tool) => Err(Usage(anyhow!(
-            "{0} is a tool, but stands as text to search for. Give it a flag of its own, like \
-             --forbid-tool {0}, or filter with tool:{0}",
-            tool.name
-        ))),
-        None => Ok(()),
     }
 }
 

@@ -113,6 +113,38 @@ fn a_slip_in_the_command_never_passes() {
 }
 
 #[test]
+fn an_agents_name_for_a_tool_is_refused_with_the_servers() {
+    let sandbox = Sandbox::new();
+    record_a_call(&sandbox, "notes", "write");
+    for (typed, fix) in [
+        ("mcp__notes__write", r#""write", and filter with server:notes"#),
+        ("mcp_notes_write", r#""write", and"#),
+        ("Notes/write", r#""write", and"#),
+        ("notes.wr*", r#""wr*", and"#),
+        ("mcp__notes", r#""*", and"#),
+        ("mcp__alias__wr*", r#""wr*""#),
+        ("alias:write", r#""write""#),
+        ("read write", "read,write"),
+    ] {
+        assert_contains(&sandbox.lanewatch(&["check", "--forbid-tool", typed]).failed_with(2), fix);
+    }
+    assert_eq!(findings(&sandbox, "--forbid-tool notes_purge,over_write,admin.*"), PASS);
+
+    record_a_call(&sandbox, "notes", "notes/unlisted");
+    assert_eq!(findings(&sandbox, "--forbid-tool notes/unlisted"), ["forbidden"]);
+    sandbox.lanewatch(&["check", "--forbid-tool", "read", "notes/unlisted"]).failed_with(2);
+}
+
+#[test]
+fn a_required_call_that_the_filter_left_out_is_not_said_to_be_missing() {
+    let sandbox = Sandbox::new();
+    record_a_call(&sandbox, "notes", "fail");
+    let finding = &verdict(&sandbox, "--require-tool fail -state:error")["findings"][0];
+    assert_contains(&finding["cause"].to_string(), "the filter left out its 1 call");
+    assert_eq!(finding["operations"], json!(sandbox.calls("id")));
+}
+
+#[test]
 fn a_call_that_did_not_run_is_still_forbidden_but_meets_no_requirement() {
     let sandbox = Sandbox::new();
     let mut agent = sandbox.agent();

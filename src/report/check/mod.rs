@@ -5,6 +5,7 @@
 mod audit;
 mod flaw;
 mod lane;
+mod slips;
 mod tools;
 
 use std::io::{self, Write};

@@ -34,11 +34,11 @@ impl FromStr for ToolPattern {
 }
 
 impl ToolPattern {
-    fn typed(&self) -> &str {
+    pub(super) fn typed(&self) -> &str {
         self.0.glob().glob()
     }
 
-    fn matches(&self, tool: &str) -> bool {
+    pub(super) fn matches(&self, tool: &str) -> bool {
         self.0.is_match(tool)
     }
 }
@@ -103,15 +103,35 @@ impl Evidence<'_> {
             tally.add(fate(op), Some(self.survey.servers[position].id(op)));
         }
         let typed = pattern.typed();
-        let cause = match tally.fates.is_empty() {
-            true => format!("{typed} is required, and was never called"),
-            false => format!("{typed} is required, and the server answered none of {tally}"),
+        let is_admitted = !tally.fates.is_empty();
+        if !is_admitted {
+            tally = self.whatever_the_filter(pattern);
+        }
+        let is_left_out = !is_admitted && !tally.fates.is_empty();
+        let cause = match () {
+            () if is_admitted => {
+                format!("{typed} is required, and the server answered none of {tally}")
+            }
+            () if is_left_out => {
+                format!("{typed} is required, and the filter left out its {tally}")
+            }
+            () => format!("{typed} is required, and was never called"),
         };
-        let fix = match nearest {
+        let fix = match nearest.filter(|_| !is_left_out) {
             Some(nearest) => format!("No listed tool matches it; did you mean {nearest}?"),
             None => tally.advice("`lanewatch stats` lists the tools that were called."),
         };
         Some(Finding { kind: "required", tool: Some(typed.into()), cause, fix, ..tally.finding() })
+    }
+
+    fn whatever_the_filter(&self, pattern: &ToolPattern) -> Tally {
+        let is_meant = |op: &&Operation| op.subject.tool.is_some() && pattern.matches(op.title());
+        let mut tally = Tally::default();
+        for (_, server) in self.survey.shown() {
+            let calls = server.state.operations().iter().filter(is_meant);
+            calls.for_each(|op| tally.add(fate(op), Some(server.id(op))));
+        }
+        tally
     }
 
     /// A finding for each server and tool that the pattern catches.
