@@ -20,7 +20,7 @@ struct Shape {
     rest: &'static str,
 }
 
-const SHAPES: [Shape; 12] = [
+const SHAPES: [Shape; 13] = [
     Shape { starts: &["sk-", "sk_", "rk-", "rk_", "pk-", "pk_", "glpat-"], rest: r"[\w-]{20,}" },
     Shape { starts: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"], rest: r"\w{20,}" },
     Shape { starts: &["xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-"], rest: r"[\w-]{10,}" },
@@ -28,11 +28,15 @@ const SHAPES: [Shape; 12] = [
     Shape { starts: &["AIza"], rest: r"[\w-]{30,}" },
     Shape { starts: &["hf_", "npm_"], rest: r"[A-Za-z0-9]{30,}" },
     Shape { starts: &["eyJ"], rest: r"[\w-]{8,}\.[\w-]{8,}\.[\w-]*" },
-    Shape { starts: &["PRIVATE KEY-----"], rest: r"((?:\\+[nr/]|[\sA-Za-z0-9+/=])+)" },
+    Shape {
+        starts: &["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----"],
+        rest: r"((?:\\+[nr/]|[\sA-Za-z0-9+/=])+)",
+    },
     Shape {
         starts: &["bearer", "authorization: basic", "authorization: token"],
         rest: r" +([\w.~+/=-]{12,})",
     },
+    Shape { starts: &["cookie:"], rest: r#" *[\w.-]+=([^\r\n"'\\]{8,})"# },
     Shape { starts: &["://"], rest: r#"[^/\s:@"]*:([^/\s@"]+)@"# },
     Shape {
         starts: &["--token", "--password", "--secret", "--api-key"],
@@ -55,7 +59,7 @@ const SHAPES: [Shape; 12] = [
             "passwd",
             "credential",
         ],
-        rest: r#"\\*"? ?[:=] ?\\*["']?([\w.~+/=!@#$%^*-]{8,})"#,
+        rest: r#"\\*["']?[ \t]*(?:=>|:=|[:=])[ \t]*\\*["']?([\w.~+/=!@#$%^*-]{8,})"#,
     },
 ];
 
@@ -166,13 +170,12 @@ impl Secrets {
 
     /// Valid JSON, still valid, and safe to print.
     pub fn json(self, source: &str) -> String {
-        let (mut out, mut key, mut previous) = (String::with_capacity(source.len()), "", "");
+        let (mut out, mut naming) = (String::with_capacity(source.len()), Naming::default());
         for token in json::tokens(source) {
-            if token == ":" {
-                key = previous.trim_matches('"');
-            }
-            match token.strip_prefix('"').map(|rest| rest.strip_suffix('"').unwrap_or(rest)) {
-                Some(value) if previous == ":" && self.hides_member(key, value) => {
+            let string = token.strip_prefix('"').map(|rest| rest.strip_suffix('"').unwrap_or(rest));
+            let name = naming.name_of(token, string);
+            match string {
+                Some(value) if name.is_some_and(|name| self.hides_member(name, value)) => {
                     out.push_str(&json::quote(MASK));
                 }
                 Some(_) => self.string(token).chars().for_each(|character| match character {
@@ -183,9 +186,43 @@ impl Secrets {
                 }),
                 None => out.push_str(&text::printable(token)),
             }
-            previous = token;
         }
         out
+    }
+}
+
+/// Follows JSON's tokens, to tell what each value is called.
+#[derive(Default)]
+struct Naming<'a> {
+    previous: &'a str,
+    key: &'a str,
+    /// As in `{"name": "API_KEY", "value": …}`.
+    label: Option<&'a str>,
+    /// As in `["--password", …]`.
+    flag: Option<&'a str>,
+}
+
+impl<'a> Naming<'a> {
+    fn name_of(&mut self, token: &'a str, string: Option<&'a str>) -> Option<&'a str> {
+        let previous = std::mem::replace(&mut self.previous, token);
+        match token {
+            "," => return None,
+            ":" => self.key = previous.trim_matches('"'),
+            "{" | "}" => self.label = None,
+            _ => {}
+        }
+        let flag = self.flag.take();
+        if previous != ":" {
+            let word = string.filter(|word| word.starts_with("--") && !word.contains(['=', ' ']));
+            self.flag = word.map(|word| word.trim_start_matches('-'));
+            return flag.filter(|_| word.is_none());
+        }
+        match self.key {
+            "name" | "key" => self.label = string,
+            "value" => return self.label,
+            _ => {}
+        }
+        Some(self.key)
     }
 }
 
@@ -229,6 +266,11 @@ mod tests {
             "deploy --token hushhushhush".into(),
             "Authorization: Basic hushhushhush==".into(),
             "redis://:hush@cache".into(),
+            "{'password': 'hushhushhush'}".into(),
+            "api_key    = \"hushhushhush\"".into(),
+            "'secret' => 'hushhushhush'".into(),
+            "Set-Cookie: id=hushhush; other=hush".into(),
+            "-----BEGIN PGP PRIVATE KEY BLOCK-----\n\nhush".into(),
         ] {
             let masked = Secrets::Masked.json(&json::quote(&text));
             assert!(!json::string(&masked).unwrap().contains("hush"), "{masked}");
@@ -236,6 +278,23 @@ mod tests {
         }
         let escaped = r#""secret=hush\/hush\u002bhush""#;
         assert_eq!(Secrets::Masked.json(escaped), format!("\"secret={MASK}\""));
+    }
+
+    #[test]
+    fn a_value_is_masked_for_the_flag_or_the_name_before_it() {
+        for source in
+            [r#"["db","--password","hush"]"#, r#"[{"name":"API_KEY","value":"hush-hush-hush"}]"#]
+        {
+            let masked = Secrets::Masked.json(source);
+            assert!(masked.contains(MASK) && !masked.contains("hush"), "{masked}");
+        }
+        for plain in [
+            r#"["--password","--verbose","a long plain word"]"#,
+            r#"{"flag":"--password","next":1,"--token":2,"a long plain key":3}"#,
+            r#"{"name":"set_token","arguments":{"value":"a long plain word"}}"#,
+        ] {
+            assert_eq!(Secrets::Masked.json(plain), plain);
+        }
     }
 
     #[test]
