@@ -8,6 +8,7 @@ use clap::Subcommand;
 use super::args::unshield;
 use super::read::warn_of_damage;
 use super::{Invocation, Usage};
+use crate::import::Origin;
 use crate::report::check::{Rules, ToolPattern, Verdict};
 use crate::report::stats::Stats;
 use crate::state::filter::Filter;
@@ -18,8 +19,8 @@ use crate::text;
 pub enum Command {
     /// Fail unless the recording is whole, and the right tools were called
     #[command(after_help = "\
-It exits with 1 on any finding. An empty, torn, truncated or pruned recording is one, and so is a
-keeper that died, unless server:, since: or --here leaves that damage out.
+It exits with 1 on any finding. An empty, torn, truncated, pruned or filtered recording is one, and
+so is a keeper that died, unless server:, since: or --here leaves that damage out.
 
 TOOL is the server's own name for it, whole or as a glob; a,b gives two. The filter is that of
 `lanewatch ops`.
@@ -100,9 +101,12 @@ fn tool(typed: &str) -> Result<ToolPattern, String> {
 fn stats(invocation: &Invocation, terms: &[String], as_json: bool) -> Result<()> {
     let filter = Filter::parse(&terms.join(" ")).map_err(Usage)?;
     let (survey, now) = (invocation.survey()?, Time::now());
+    let caveat = Origin::of(&survey.home).caveat();
+    caveat.inspect(|caveat| eprintln!("lanewatch: this home was a bundle, and {caveat}"));
     for (_, server) in survey.shown().filter(|(_, server)| filter.may_admit(server, None)) {
         warn_of_damage(server);
-        if let Some(until) = server.state.pruned_until.filter(|at| *at >= filter.horizon(now)) {
+        let pruned_until = server.state.pruned_until.filter(|_| caveat.is_none());
+        if let Some(until) = pruned_until.filter(|at| *at >= filter.horizon(now)) {
             let (name, until) = (text::printable(server.name()), until.local("%b %d %H:%M:%S"));
             eprintln!("lanewatch: {name}: its history before {until} has been pruned");
         }

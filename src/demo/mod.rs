@@ -53,7 +53,7 @@ pub fn run(has_terminal: bool, read_only: bool) -> Result<()> {
         match has_terminal {
             true => {
                 let options =
-                    inspector::Options { read_only, hint: Some(HINT), ..Default::default() };
+                    inspector::Options { read_only, hint: Some(HINT.into()), ..Default::default() };
                 inspector::run(Survey::new(home.clone(), None), options)
             }
             false => print_first_trouble(&stage),

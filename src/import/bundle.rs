@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::copy::disown_process;
 use super::source::{GZIP, read_line};
 use super::writer::write_line;
-use super::{Destination, Imported, Progress};
+use super::{Destination, Imported, Origin, Progress};
 use crate::journal::{Entry, Event};
 use crate::sys::clock::Time;
 use crate::sys::files;
@@ -29,7 +29,6 @@ const LARGEST_MANIFEST: u64 = 64 << 10;
 /// What `tar` may write after the last file.
 const LARGEST_PADDING: u64 = 1 << 20;
 
-const FILTERED: &str = "This bundle holds only the operations that a filter chose.";
 const DAMAGED: &str = "it is damaged or cut short; ask for it again";
 
 #[derive(Serialize, Deserialize)]
@@ -40,7 +39,8 @@ pub struct Manifest {
     /// The release that wrote it.
     pub version: String,
     pub exported: Time,
-    pub is_filtered: bool,
+    #[serde(flatten)]
+    pub origin: Origin,
     pub servers: usize,
     /// Of their files, unpacked.
     pub bytes: u64,
@@ -113,10 +113,8 @@ pub(super) fn unpack(
     // The checksum comes last.
     io::copy(&mut archive.into_inner().take(LARGEST_PADDING), &mut io::sink()).context(DAMAGED)?;
     ensure!(folders.len() == manifest.servers && file_count == 2 * folders.len(), DAMAGED);
-    Ok(Imported {
-        ended: Some(manifest.exported),
-        caveat: manifest.is_filtered.then_some(FILTERED),
-    })
+    manifest.origin.save(destination.home)?;
+    Ok(Imported { ended: Some(manifest.exported), caveat: manifest.origin.caveat() })
 }
 
 /// The server's letters and name, and whether this is its journal or its lane.

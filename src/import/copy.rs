@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::io;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Progress;
 use super::writer::Writer;
@@ -55,7 +55,9 @@ pub fn copy(
 
     let (mut is_running, mut latest) = (false, Time(0));
     each_line(Tail::journal(folder, 0), journal.offset(), progress, |_, line| {
-        let Ok(mut entry) = serde_json::from_slice::<Entry>(line) else { return out.unreadable() };
+        let Ok(mut entry) = serde_json::from_slice::<Entry>(line) else {
+            return out.unreadable(None);
+        };
         latest = entry.at;
         match &mut entry.event {
             Event::KeeperStarted { .. } => is_running = true,
@@ -76,7 +78,7 @@ pub fn copy(
         // The copy has no keeper. Unless it says so, readers take that for a crash and show the
         // open calls as cut off, and the processes as gone.
         true if is_running => out.event(latest, Event::KeeperStopped {})?,
-        false if journal.unfinished().is_some() => out.unreadable()?,
+        false if journal.unfinished().is_some() => out.unreadable(None)?,
         _ => {}
     }
     out.flush()
@@ -96,19 +98,21 @@ fn each_line(
     progress: Progress<'_>,
     mut each: impl FnMut(u64, &[u8]) -> Result<()>,
 ) -> Result<()> {
-    while tail.offset() < end {
+    // Not by the tail's offset, which passes the lines that pruning has kept before it gives them.
+    let mut is_past = false;
+    while !is_past {
         let (mut outcome, mut bytes) = (Ok(()), 0);
         let has_read = tail.advance(|line| {
-            if outcome.is_ok() && line.span.offset() < end {
+            is_past |= line.span.offset() >= end;
+            if outcome.is_ok() && !is_past {
                 bytes += line.bytes.len() as u64 + 1;
                 outcome = each(line.span.offset(), line.bytes);
             }
         });
         outcome?;
+        ensure!(!tail.take_start_over(), "it was pruned meanwhile; try again");
         progress(bytes)?;
-        if !has_read.or_else(absent)? {
-            break;
-        }
+        is_past |= !has_read.or_else(absent)?;
     }
     Ok(())
 }
@@ -122,4 +126,40 @@ fn absent<T: Default>(error: io::Error) -> io::Result<T> {
 pub fn size(folder: &ServerFolder) -> u64 {
     let files = std::fs::read_dir(&folder.path).into_iter().flatten().flatten();
     files.filter_map(|file| file.metadata().ok()).map(|file| file.len()).sum()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Retain;
+    use crate::state::retention::Sweep;
+    use crate::sys::files;
+    use crate::sys::home::Home;
+
+    #[test]
+    fn a_journal_that_is_pruned_under_the_copy_is_not_copied_short() {
+        let root = tempfile::tempdir().unwrap();
+        let home = Home::locate(Some(root.path().into())).unwrap();
+        let folder = home.claim("files", &[]).unwrap();
+        let [lane, journal] = [folder.lane(), folder.journal()].map(|path| files::open_log(&path));
+        let mut original = Writer::new(lane.unwrap(), journal.unwrap()).unwrap();
+        // More than one read takes, and then one that is new enough to stay.
+        let times = std::iter::repeat_n(Time(1), 20_000).chain([Time::now()]);
+        times.for_each(|at| original.event(at, Event::Slept { ms: 1 }).unwrap());
+        original.flush().unwrap();
+
+        let prune = |bytes| {
+            if bytes > 0 {
+                let retain = Retain { age: Duration::from_hours(1), size: 1 << 30 };
+                let (home, now, ask_keeper) = (&home, Time::now(), &|_: &_| Ok(()));
+                Sweep { home, retain, now, is_exact: true, ask_keeper, progress: &drop }.run()?;
+            }
+            Ok(())
+        };
+        let draft = || tempfile::tempfile().unwrap();
+        let copied = copy(&folder, &Whole, &mut Writer::new(draft(), draft()).unwrap(), &prune);
+        assert!(copied.unwrap_err().to_string().contains("pruned meanwhile"));
+    }
 }

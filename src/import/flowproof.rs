@@ -19,7 +19,7 @@ use crate::sys::clock::Time;
 use crate::text;
 use crate::wire::json::{self, Object};
 
-pub(super) const CAVEAT: &str = "flowproof records no times, so every call has its file's.";
+pub(super) const CAVEAT: &str = "it has no times, so 0.0ms means unknown";
 const UNRECORDED_ERROR: &str = r#"{"message":"flowproof does not record what the error was"}"#;
 
 #[derive(Deserialize)]

@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 
 use super::source::{open_text, read_line};
 use super::transcript::{CallId, Transcript, one_line};
+use super::writer::SourceLine;
 use super::{Destination, Progress};
 use crate::journal::{Event, Party};
 use crate::sys::clock::Time;
@@ -76,11 +77,15 @@ pub(super) fn read(
     progress: Progress<'_>,
 ) -> Result<Time> {
     let (mut input, mut line) = (open_text(path)?, Vec::new());
-    let (mut sessions, mut unreadable) = (IndexMap::<String, Session>::new(), 0);
+    let (mut sessions, mut unreadable) = (IndexMap::<String, Session>::new(), Vec::new());
+    let mut number = 0;
     while let length @ 1.. = read_line(&mut input, &mut line)? {
         progress(length)?;
+        number += 1;
         let Some((at, frame)) = parse(&line) else {
-            unreadable += usize::from(!line.trim_ascii().is_empty());
+            if !line.trim_ascii().is_empty() && unreadable.len() < MOST_UNREADABLE {
+                unreadable.push(number);
+            }
             continue;
         };
         if !sessions.contains_key(&frame.session_id) {
@@ -100,10 +105,15 @@ pub(super) fn read(
         !sessions.is_empty(),
         "no line is a frame of mcpsnoop's: one JSON object, with a `ts` like 2026-12-01T10:00:00Z"
     );
+    let file = path.file_name().unwrap_or_default().to_string_lossy();
     // Whose line it was cannot be told.
     for session in sessions.values_mut() {
-        (0..unreadable.min(MOST_UNREADABLE))
-            .try_for_each(|_| session.transcript.out.unreadable())?;
+        for &number in &unreadable {
+            session
+                .transcript
+                .out
+                .unreadable(Some(SourceLine { file: file.to_string(), number }))?;
+        }
     }
     sessions.into_values().try_fold(Time(0), |latest, session| Ok(latest.max(session.finish()?)))
 }

@@ -4,12 +4,14 @@ pub mod bundle;
 pub mod copy;
 mod flowproof;
 mod mcpsnoop;
+mod origin;
 mod source;
 mod transcript;
 pub mod writer;
 
 use anyhow::{Context, Result, ensure};
 
+pub use self::origin::Origin;
 use self::source::Foreign;
 pub use self::source::Source;
 use self::writer::Writer;
@@ -32,6 +34,12 @@ pub struct Imported {
     pub caveat: Option<&'static str>,
 }
 
+impl Imported {
+    pub fn as_it_is(home: &Home) -> Imported {
+        Imported { ended: None, caveat: Origin::of(home).caveat() }
+    }
+}
+
 /// Fills an empty home.
 pub fn import(source: &Source, home: &Home, progress: Progress<'_>) -> Result<Imported> {
     let mut destination = Destination { home, servers: 0 };
@@ -39,9 +47,14 @@ pub fn import(source: &Source, home: &Home, progress: Progress<'_>) -> Result<Im
     match source {
         Source::Bundle(path) => bundle::unpack(path, &mut destination, progress)
             .with_context(|| format!("cannot open the bundle {}", path.display())),
-        Source::Home(original) => copy_all(&original.servers()?, &mut destination, progress),
+        Source::Home(original) => {
+            copy_all(&original.servers()?, &mut destination, progress)?;
+            Origin::of(original).save(home)?;
+            Ok(Imported::as_it_is(original))
+        }
         Source::Server(folder) => {
-            copy_all(std::slice::from_ref(folder), &mut destination, progress)
+            copy_all(std::slice::from_ref(folder), &mut destination, progress)?;
+            Ok(Imported::default())
         }
         Source::Foreign(files) => {
             let mut imported = Imported::default();
@@ -65,13 +78,13 @@ fn copy_all(
     folders: &[ServerFolder],
     destination: &mut Destination<'_>,
     progress: Progress<'_>,
-) -> Result<Imported> {
+) -> Result<()> {
     for original in folders {
         let folder = destination.folder(original.tag, "copy")?;
         copy::copy(original, &copy::Whole, &mut Destination::writer(&folder)?, progress)
             .with_context(|| format!("cannot copy {}", original.path.display()))?;
     }
-    Ok(Imported::default())
+    Ok(())
 }
 
 /// The name of a server's folder in a recording, which has no fingerprint.

@@ -1,15 +1,51 @@
 //! Writing a recording that no keeper made: one plain lane and one plain journal.
 
+use std::fmt;
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 
-use crate::journal::{Entry, Event, Span};
+use crate::journal::{Entry, Event, Span, Tail};
+use crate::state::Server;
 use crate::sys::clock::Time;
+use crate::text;
 
 const LANE_HEADER: &[u8] = br#"{"lanewatch":"lane","format":1}"#;
 const JOURNAL_HEADER: &[u8] = br#"{"lanewatch":"journal","format":1}"#;
+
+/// A line of another tool's file.
+#[derive(Serialize, Deserialize)]
+pub struct SourceLine {
+    pub file: String,
+    pub number: u64,
+}
+
+/// Stands for a line that could not be read, so that readers still report the damage.
+#[derive(Serialize, Deserialize)]
+struct Placeholder {
+    unreadable: Option<SourceLine>,
+}
+
+impl SourceLine {
+    /// Where the server's first unreadable line came from, if it was imported.
+    pub fn first_unreadable(server: &Server) -> Option<SourceLine> {
+        let (span, mut found) = (*server.unreadable.first()?, None);
+        let read = Tail::journal(&server.folder, span.offset()).advance(|line| {
+            if line.span == span {
+                found = serde_json::from_slice::<Placeholder>(line.bytes).ok();
+            }
+        });
+        read.ok().and(found)?.unreadable
+    }
+}
+
+impl fmt::Display for SourceLine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "line {} of {}", self.number, text::printable(&text::clip(&self.file, 255)))
+    }
+}
 
 pub struct Writer {
     lane: BufWriter<File>,
@@ -41,9 +77,8 @@ impl Writer {
         self.journal_line(&serde_json::to_vec(&Entry { at, event })?)
     }
 
-    /// Stands for a line that could not be read, so that readers still report the damage.
-    pub fn unreadable(&mut self) -> Result<()> {
-        self.journal_line(br#"{"unreadable":{}}"#)
+    pub fn unreadable(&mut self, source: Option<SourceLine>) -> Result<()> {
+        self.journal_line(&serde_json::to_vec(&Placeholder { unreadable: source })?)
     }
 
     pub fn flush(&mut self) -> Result<()> {

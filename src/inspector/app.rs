@@ -80,7 +80,7 @@ pub struct Note {
 pub struct Options {
     pub read_only: bool,
     /// Stands on the message line while that has nothing else to say.
-    pub hint: Option<&'static str>,
+    pub hint: Option<String>,
     /// Shows only this process's console.
     pub console: Option<OpId>,
     /// For an empty home: each agent, and those of its servers that `wrap` would take.

@@ -37,7 +37,7 @@ pub fn json(out: &mut impl Write, server: &Server, op: &Operation, secrets: Secr
 pub fn text(out: &mut impl Write, server: &Server, op: &Operation, secrets: Secrets) -> Result<()> {
     let (id, state, definition) = (server.id(op), op.state.word(), &server.state.definition);
     let heading =
-        format!("{id}  {state}  {} on {} in {}", op.title(), server.name(), definition.cwd);
+        format!("{id}  {state}  {} {}", op.title(), super::summary::place(server, &definition.cwd));
     writeln!(out, "{}\n", text::printable(&heading))?;
     for sentence in story::tell(server, op) {
         let at = sentence.at.local("%F %H:%M:%S%.3f");

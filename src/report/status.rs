@@ -7,6 +7,7 @@ use serde::Serialize;
 
 use super::mask::Secrets;
 use super::{binding, link, summary};
+use crate::import::writer::SourceLine;
 use crate::journal::LinkState;
 use crate::state::{Binding, Health, Operation, Process, Server, Survey};
 use crate::sys::clock::Time;
@@ -73,6 +74,10 @@ pub fn reason(server: &Server) -> Option<String> {
 /// What is missing from a server's recording, if anything is.
 pub fn damage(server: &Server) -> Option<String> {
     let torn = server.unreadable.first().map(|first| {
+        if let Some(line) = SourceLine::first_unreadable(server) {
+            let lines = text::count(server.unreadable.len(), "unreadable line");
+            return format!("{lines} (the first is {line})");
+        }
         let lines = text::count(server.unreadable.len(), "torn or unknown journal line");
         format!("{lines} (the first at byte {})", first.offset())
     });

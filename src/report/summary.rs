@@ -56,6 +56,11 @@ pub fn arguments(server: &Server, op: &Operation, secrets: Secrets) -> String {
     summarise(arguments, secrets)
 }
 
+/// `on files in shop`. Another tool's recording may name no folder.
+pub fn place(server: &Server, folder: &str) -> String {
+    format!("on {}{}{folder}", server.name(), if folder.is_empty() { "" } else { " in " })
+}
+
 pub fn summarise(mut arguments: Object<'_>, secrets: Secrets) -> String {
     arguments.remove("_meta");
     let is_text = |key: &str| arguments.get(key).is_some_and(|value| value.starts_with('"'));

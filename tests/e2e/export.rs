@@ -172,7 +172,13 @@ fn a_filtered_bundle_brings_the_retry_along_and_proves_nothing_absent() {
     reader.assert_in_no_file("private");
     reader.lanewatch(&["check", "--forbid-tool", "read"]).failed_with(1);
     reader.lanewatch(&["check", "--forbid-tool", "read", "since:1h"]).failed_with(1);
-    assert_contains(&export(&reader, &[]), "may no longer be recorded");
+    assert_contains(&export(&reader, &[]), "only what an earlier filter chose");
+    export(&reader, &["-o", "again.tgz"]);
+    for home in [&reader, &opened(reader.project.join("again.tgz"))] {
+        for said in [home.lanewatch(&["check"]).stdout, home.lanewatch(&["stats"]).stderr] {
+            assert!(said.contains("what a filter chose") && !said.contains("pruned"), "{said}");
+        }
+    }
 
     let error = sandbox.lanewatch(&["export", "-o", "none.tgz", "-since:1h"]).failed_with(1);
     assert_contains(&error, "no operation matches");

@@ -69,7 +69,7 @@ fn the_inspector_says_that_it_is_a_recording_and_leaves_nothing_behind() {
     let sandbox = Sandbox::new();
     let mut terminal =
         Terminal::run(&[LANEWATCH, "open", &fixture(MCPSNOOP)], &sandbox.environment());
-    terminal.see(&["Overview", "◆ recording"]);
+    terminal.see(&["Overview", "◆ recording", "trains-812.jsonl, 2026-03-"]);
     terminal.see(&["lost", "book_seat"]);
     terminal.press("r");
     terminal.see(&["this is a recording"]);
@@ -133,6 +133,49 @@ fn frames_that_mcpsnoop_dropped_or_tore_make_the_recording_incomplete() {
     assert_eq!(check(format!("\u{feff}{}\r\n\r\n", lines.join("\r\n"))), Some(0));
     assert_eq!(check([&lines[..6], &lines[7..]].concat().join("\n")), Some(1));
     assert_eq!(check(lines.join("\n") + "\n" + &lines[1][..90]), Some(1));
+}
+
+#[test]
+fn a_line_that_is_no_frame_is_named_by_its_number() {
+    let (sandbox, whole) = (Sandbox::new(), fs::read_to_string(fixture(MCPSNOOP)).unwrap());
+    let log = save(&sandbox, "log.jsonl", whole.replacen('\n', "\n\nno frame\n", 1));
+    for arguments in [
+        &["open", &log][..],
+        &["open", &log, "--into", "kept"],
+        &["--home", "kept", "ops"],
+        &["--home", "kept", "check"],
+    ] {
+        let exited = sandbox.lanewatch(arguments);
+        let said = exited.stdout + &exited.stderr;
+        assert!(said.contains("line 3 of log.jsonl") && !said.contains("byte"), "{said}");
+    }
+}
+
+#[test]
+fn what_flowproof_does_not_record_is_not_made_up() {
+    let recording = fixture("imports/trains.out.json");
+    let reader = opened(&recording);
+    assert_contains(&reader.lanewatch(&["open", &recording]).succeeded(), "0.0ms means unknown");
+    assert_contains(&reader.lanewatch(&["show", "a3"]).succeeded(), "list_trains on trains\n");
+    let stats: Value = reader.lanewatch(&["stats", "--json"]).succeeded().parse().unwrap();
+    assert_eq!(stats["servers"][0].get("p50_us"), Some(&Value::Null));
+    assert_contains(&reader.lanewatch(&["export"]).succeeded(), " -  list_trains");
+}
+
+#[test]
+fn a_copy_still_knows_that_whole_servers_were_pruned() {
+    let sandbox = Sandbox::new();
+    sandbox.agent().call("write", "gone");
+    sandbox.wait_until_nothing_runs();
+    assert_contains(&sandbox.lanewatch(&["prune", "--all", "--yes"]).succeeded(), "forgot 1");
+    let mut agent = sandbox.agent();
+    agent.call("read", "later");
+    sandbox.lanewatch(&["export", "-o", "all.tgz"]).succeeded();
+    for reader in [opened(sandbox.project.join("all.tgz")), opened(&sandbox.home)] {
+        let check = reader.lanewatch(&["check", "--forbid-tool", "write"]);
+        assert_contains(&check.stdout, "pruned: servers that last ran before");
+        check.failed_with(1);
+    }
 }
 
 #[test]

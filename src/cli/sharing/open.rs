@@ -9,6 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use clap::Args;
 use tempfile::TempDir;
 
+use crate::cli::read::warn_of_damage;
 use crate::cli::{Invocation, Usage, progress};
 use crate::import::{self, Imported, Source};
 use crate::report::status;
@@ -30,14 +31,26 @@ pub struct Arguments {
 
 pub fn run(arguments: &Arguments, invocation: &Invocation) -> Result<()> {
     let source = Source::at(&arguments.path)?;
+    let path = std::path::absolute(&arguments.path)?;
+    let name = path.file_name().unwrap_or(path.as_os_str()).to_string_lossy();
     match (&arguments.into, source) {
-        (Some(folder), source) => keep(&source, folder),
-        (None, Source::Home(home)) => show(home, Imported::default(), invocation),
+        (Some(folder), source) => keep(&source, &name, folder),
+        (None, Source::Home(home)) => {
+            let imported = Imported::as_it_is(&home);
+            show(home, &name, &imported, invocation)
+        }
         (None, source) => {
             let (_removed_on_drop, home, imported) = stage(&source, &std::env::temp_dir())?;
-            show(home, imported, invocation)
+            show(home, &name, &imported, invocation)
         }
     }
+}
+
+/// One line that says which recording this is, and what to know of it.
+fn title(name: &str, Imported { ended, caveat }: &Imported) -> String {
+    let when = ended.map(|at| at.local(", %F %H:%M")).unwrap_or_default();
+    let caveat = caveat.map(|caveat| format!(": {caveat}")).unwrap_or_default();
+    format!("{}{when}{caveat}", text::printable(name))
 }
 
 /// Imports into a temporary folder within `parent`.
@@ -56,7 +69,7 @@ fn stage(source: &Source, parent: &Path) -> Result<(TempDir, Home, Imported)> {
 }
 
 /// The folder ends up whole, or as it was.
-fn keep(source: &Source, folder: &Path) -> Result<()> {
+fn keep(source: &Source, name: &str, folder: &Path) -> Result<()> {
     let is_new = !folder.exists();
     if !is_new && !fs::read_dir(folder).is_ok_and(|mut entries| entries.next().is_none()) {
         let problem = anyhow!("{} is in use; --into takes a new or empty folder", folder.display());
@@ -65,33 +78,37 @@ fn keep(source: &Source, folder: &Path) -> Result<()> {
     files::create_folder(folder).with_context(|| format!("cannot make {}", folder.display()))?;
     let fill = || {
         let (_removed_on_drop, staged, imported) = stage(source, folder)?;
-        fs::rename(staged.servers_folder(), Home::locate(Some(folder.into()))?.servers_folder())?;
+        for entry in fs::read_dir(staged.root())?.collect::<io::Result<Vec<_>>>()? {
+            fs::rename(entry.path(), folder.join(entry.file_name()))?;
+        }
         anyhow::Ok(imported)
     };
     let imported = fill().inspect_err(|_| _ = is_new.then(|| fs::remove_dir(folder)))?;
-    imported.caveat.inspect(|caveat| eprintln!("lanewatch: {caveat}"));
+    eprintln!("lanewatch: {}", title(name, &imported));
+    if let Source::Foreign(_) = source {
+        let survey = Survey::load(Home::locate(Some(folder.into()))?, None)?;
+        survey.servers.iter().for_each(warn_of_damage);
+    }
     let folder = text::printable(&folder.to_string_lossy()).into_owned();
     eprintln!("lanewatch: {folder} is now a home; give it to any command with --home");
     Ok(())
 }
 
-fn show(home: Home, imported: Imported, invocation: &Invocation) -> Result<()> {
-    let Imported { ended, caveat } = imported;
+fn show(home: Home, name: &str, imported: &Imported, invocation: &Invocation) -> Result<()> {
+    let (title, ended) = (title(name, imported), imported.ended);
     if invocation.has_terminal {
         let options = inspector::Options {
             read_only: true,
             is_recording: true,
             stopped_clock: ended,
-            hint: caveat,
+            hint: Some(title),
             ..invocation.inspector_options()
         };
         return inspector::run(Survey::new(home, invocation.here.clone()), options);
     }
     let survey = Survey::load(home, invocation.here.clone())?;
     let mut out = io::BufWriter::new(io::stdout().lock());
-    let when = ended.map(|at| at.local(", as it was on %F at %T")).unwrap_or_default();
-    writeln!(out, "A recording{when}.")?;
-    caveat.into_iter().try_for_each(|caveat| writeln!(out, "{caveat}"))?;
+    writeln!(out, "A recording, {title}")?;
     status::write(&mut out, &survey, ended.unwrap_or_else(Time::now))?;
     Ok(out.flush()?)
 }

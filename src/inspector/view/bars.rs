@@ -76,7 +76,7 @@ pub fn header(frame: &mut Frame<'_>, area: Rect, app: &App) {
 
 pub fn message(frame: &mut Frame<'_>, area: Rect, app: &App) {
     let area = Rect { x: area.x + 1, width: area.width - 2, ..area };
-    let line = match (&app.overlay, &app.note, app.options.hint) {
+    let line = match (&app.overlay, &app.note, app.options.hint.as_deref()) {
         (Some(Overlay::Filter(filter)), ..) => {
             frame.render_widget("/".fg(theme::ACCENT).bold(), area);
             return frame.render_widget(

@@ -9,8 +9,8 @@ use super::grid::draw_clipped;
 use super::{cells, theme};
 use crate::inspector::app::{App, Subject};
 use crate::inspector::details::Details;
-use crate::report::binding;
 use crate::report::status::{HOW_TO_WRAP, NO_SERVERS};
+use crate::report::{binding, summary};
 use crate::text;
 
 pub fn draw(frame: &mut Frame<'_>, area: Rect, app: &App, details: &Details, has_cursor: bool) {
@@ -41,8 +41,8 @@ fn title(app: &App, subject: Subject) -> Line<'static> {
     let parts = match subject {
         Subject::Op(row) => {
             let (server, op) = row.get(&app.survey);
-            let project = cells::foreign(server.state.definition.project());
-            let place = format!("on {} in {project}", cells::foreign(server.name())).dim();
+            let place =
+                cells::foreign(&summary::place(server, server.state.definition.project())).dim();
             vec![
                 server.id(op).to_string().bold(),
                 theme::state(op),

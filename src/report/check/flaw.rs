@@ -1,6 +1,8 @@
 //! The ways in which a recording can be short, and what to say about each.
 
 use super::Finding;
+use crate::import::Origin;
+use crate::import::writer::SourceLine;
 use crate::journal::time_of;
 use crate::state::{Server, Survey};
 use crate::sys::clock::Time;
@@ -64,12 +66,16 @@ impl Flaw {
     pub(super) fn finding(&self, survey: &Survey, server: &Server, now: Time) -> Finding {
         let counted = |noun| text::count(self.count, noun);
         let (when, folder) = (self.until.local("%b %d %H:%M:%S"), server.folder.path.display());
+        let is_filtered = Origin::of(&survey.home).is_filtered;
         let (kind, cause) = match &self.kind {
             Kind::Unreadable(reason) => ("unreadable", reason.clone()),
             Kind::Undefined => (
                 "undefined",
                 "its journal is missing, or does not say which server it records".into(),
             ),
+            Kind::Pruned if is_filtered => {
+                ("filtered", "its bundle holds only what a filter chose".into())
+            }
             Kind::Pruned => ("pruned", format!("its history before {when} has been pruned")),
             Kind::Gap => (
                 "gap",
@@ -83,6 +89,9 @@ impl Flaw {
             }
             Kind::Unsettled => {
                 ("unsettled", format!("no keeper runs, and {} never ended", counted("request")))
+            }
+            Kind::TornJournal if let Some(line) = SourceLine::first_unreadable(server) => {
+                ("torn", format!("{} could not be imported, from {line} on", counted("line")))
             }
             Kind::TornJournal => (
                 "torn",
@@ -110,6 +119,9 @@ impl Flaw {
         let fix = match self.kind {
             Kind::Unreadable(_) => format!("If it cannot be made readable, move {folder} away."),
             Kind::Undefined => format!("If it holds nothing that you need, delete {folder}."),
+            Kind::Pruned if is_filtered => {
+                "Check the original home, or a bundle that was exported without a filter.".into()
+            }
             Kind::Pruned => format!("Check with {later}, or raise retain.age and retain.size."),
             Kind::Gap => format!("Make room, run the agent again, and check with {later}."),
             _ => format!("Run the agent again in a new home, or check with {later}."),

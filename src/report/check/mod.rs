@@ -16,6 +16,7 @@ use serde::Serialize;
 use self::audit::Audit;
 pub use self::tools::{Rules, ToolPattern};
 use super::mask::Secrets;
+use crate::import::Origin;
 use crate::state::filter::Filter;
 use crate::state::{Server, Survey};
 use crate::sys::clock::Time;
@@ -141,7 +142,7 @@ fn unknown_servers(survey: &Survey, filter: &Filter) -> Result<Vec<Finding>> {
 
 /// Nothing says any longer which they were, so no filter but `since:` can leave them out.
 fn removed_servers(survey: &Survey, horizon: Time, now: Time) -> Option<Finding> {
-    let until = survey.home.pruned_until().filter(|until| *until >= horizon)?;
+    let until = Origin::of(&survey.home).pruned_until.filter(|until| *until >= horizon)?;
     Some(Finding {
         kind: "pruned",
         cause: format!(

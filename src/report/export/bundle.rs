@@ -14,7 +14,7 @@ use super::Selection;
 use crate::import::bundle::{FORMAT, LARGEST, MANIFEST, Manifest};
 use crate::import::copy::{self, Editor};
 use crate::import::writer::Writer;
-use crate::import::{self, Progress};
+use crate::import::{self, Origin, Progress};
 use crate::journal::lane::Record;
 use crate::journal::{Entry, Event, OpNumber, Party};
 use crate::report::mask::Secrets;
@@ -55,12 +55,14 @@ pub fn write(out: impl Write, selection: &Selection<'_>, progress: Progress<'_>)
         "a bundle holds at most {}; choose less with a filter like since:1d",
         text::size(LARGEST)
     );
+    let mut origin = Origin::of(&selection.survey.home);
+    origin.is_filtered |= selection.is_filtered;
     let manifest = serde_json::to_vec(&Manifest {
         lanewatch: "bundle".into(),
         format: FORMAT,
         version: crate::VERSION.into(),
         exported: selection.now,
-        is_filtered: selection.is_filtered,
+        origin,
         servers: sizes.len(),
         bytes,
     })?;

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use anyhow::Result;
 
 use super::{Payloads, Selection};
-use crate::import::Progress;
+use crate::import::{Origin, Progress};
 use crate::report::mask::Secrets;
 use crate::report::{binding, link, output, status, story, summary};
 use crate::state::{Binding, OpState, Operation, Process, Server};
@@ -71,7 +71,9 @@ impl Story<'_> {
     fn server(&self, out: &mut impl Write, server: &Server, chosen: &[&Operation]) -> Result<()> {
         let (state, now) = (&server.state, self.selection.now);
         writeln!(out, "\n## Server {}: {}", server.folder.tag, server.health().word())?;
-        if let Some(until) = state.pruned_until {
+        if Origin::of(&self.selection.survey.home).is_filtered {
+            writeln!(out, "\nThe recording holds only what an earlier filter chose.")?;
+        } else if let Some(until) = state.pruned_until {
             writeln!(out, "\nOperations from before {} may no longer be recorded.", clock(until))?;
         }
         let clients: HashSet<_> = chosen.iter().map(|op| op.client).collect();
@@ -139,12 +141,13 @@ impl Story<'_> {
         }
         writeln!(out, "\n## Operations\n\n```text")?;
         for (server, op) in self.selection.operations() {
+            let elapsed = Some(op.elapsed(self.selection.now)).filter(|time| !time.is_zero());
             let line = format!(
                 "{:6} {}  {:9} {:>6}  {} {}",
                 server.id(op).to_string(),
                 clock(op.began),
                 summary::state_word(op),
-                text::duration(op.elapsed(self.selection.now)),
+                elapsed.map_or("-".into(), text::duration),
                 Secrets::Masked.line(op.title(), LONGEST_LINE),
                 summary::arguments(server, op, Secrets::Masked),
             );

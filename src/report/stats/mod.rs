@@ -149,7 +149,8 @@ impl Figures {
     fn of(calls: &[&Operation]) -> Figures {
         let count =
             |is_meant: fn(&Operation) -> bool| calls.iter().filter(|op| is_meant(op)).count();
-        let latency = Latency::of(calls.iter().copied());
+        // Another tool's recording may have no times.
+        let latency = Latency::of(calls.iter().copied()).filter(|latency| !latency.max.is_zero());
         let micros = |rank: fn(&Latency) -> Duration| latency.as_ref().map(|l| rank(l).as_micros());
         Figures {
             calls: calls.len(),
