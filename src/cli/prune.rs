@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::act::{confirm, say};
 use super::{Invocation, Usage, progress};
-use crate::config::Settings;
+use crate::config::{Retain, Settings};
 use crate::control;
 use crate::report::action::Question;
 use crate::state::retention::Sweep;
@@ -20,7 +20,7 @@ pub struct Arguments {
     #[arg(long, value_name = "AGE", value_parser = text::parse_duration)]
     older_than: Option<Duration>,
     /// Remove the oldest until the home is this small [default: retain.size]
-    #[arg(long, value_parser = text::parse_size)]
+    #[arg(long, value_parser = Retain::parse_size)]
     size: Option<u64>,
     /// Remove all settled history
     #[arg(long, conflicts_with = "older_than")]
@@ -37,11 +37,10 @@ pub fn run(arguments: &Arguments, invocation: &Invocation) -> Result<u8> {
         return Err(Usage(anyhow!("prune is for the whole home; leave out --here")).into());
     }
     let home = invocation.home()?;
-    let size = arguments.size.map(|size| format!("retain.size={size}"));
-    let settings = Settings::default().load(&home.config(), "", size.as_slice()).map_err(Usage)?;
-    let age = arguments.older_than.or(arguments.all.then_some(Duration::ZERO));
-    let mut retain = settings.retain;
-    retain.age = age.unwrap_or(retain.age);
+    let settings = Settings::default().load(&home.config(), "", &[]).map_err(Usage)?.retain;
+    let (age, size) =
+        (arguments.older_than.or(arguments.all.then_some(Duration::ZERO)), arguments.size);
+    let retain = Retain { age: age.unwrap_or(settings.age), size: size.unwrap_or(settings.size) };
     if age.is_some() || size.is_some() {
         let target = match retain.age {
             Duration::ZERO => "All settled history".to_owned(),
@@ -81,4 +80,17 @@ pub fn run(arguments: &Arguments, invocation: &Invocation) -> Result<u8> {
         eprintln!("lanewatch: {}", text::printable(&trouble));
     }
     Ok((!swept.troubles.is_empty()).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use crate::cli::args::Cli;
+
+    #[test]
+    fn a_size_that_is_too_small_is_blamed_on_its_own_flag() {
+        let error = Cli::try_parse_from(["lanewatch", "prune", "--size", "1KB"]).unwrap_err();
+        assert!(error.to_string().contains("'--size <SIZE>': must be at least 64KiB"), "{error}");
+    }
 }

@@ -3,14 +3,34 @@
 use std::path::Path;
 use std::{fs, io};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, anyhow};
 use toml::{Table, Value};
 
 use super::Settings;
 
+/// What `config.toml` says, less what is wrong with it.
+pub struct Layers {
+    pub global: Settings,
+    pub servers: Vec<(String, Settings)>,
+    pub faults: Vec<Error>,
+}
+
+impl Layers {
+    /// Other servers' faults count too, so a typo shows when it is made.
+    fn of(self, server: &str) -> Result<Settings> {
+        let own = self.servers.into_iter().find(|(name, _)| name == server);
+        let settings = own.map_or(self.global, |(_, settings)| settings);
+        self.faults.into_iter().next().map_or(Ok(settings), Err)
+    }
+}
+
 impl Settings {
     /// The file's top level, then its `[servers.NAME]`, then each `KEY=VALUE`.
     pub fn load(self, file: &Path, server: &str, overrides: &[String]) -> Result<Settings> {
+        self.read(file)?.of(server).with_context(|| file.display().to_string())?.with(overrides)
+    }
+
+    pub fn read(self, file: &Path) -> Result<Layers> {
         let source = match fs::read_to_string(file) {
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 anyhow::bail!("{} is not UTF-8; save it as UTF-8", file.display())
@@ -18,44 +38,57 @@ impl Settings {
             Err(_) if !file.exists() => String::new(),
             source => source.with_context(|| format!("cannot read {}", file.display()))?,
         };
-        let settings = self.parse(&source, server).with_context(|| file.display().to_string())?;
-        settings.with(overrides)
+        Ok(self.parse(&source))
     }
 
-    fn parse(self, source: &str, server: &str) -> Result<Settings> {
-        let mut global: Table = source.parse()?;
-        let servers = global.remove("servers").unwrap_or_else(|| Table::new().into());
-        let servers =
-            servers.as_table().context("servers must hold tables, like [servers.NAME]")?;
-        let base = self.layered(&global)?;
-        let mut chosen = base.clone();
-        // Other servers' tables are checked too, so a typo shows when it is made.
-        for (name, table) in servers {
-            let table = table.as_table().with_context(|| {
-                format!("{name} stands directly under [servers]; move it under [servers.NAME]")
-            })?;
-            anyhow::ensure!(
-                !table.keys().any(|key| key.split('.').next() == Some("retain")),
-                "[servers.{name}]: retain is for the whole home; move it to the top of the file"
-            );
-            let own = base.clone().layered(table).with_context(|| format!("[servers.{name}]"))?;
-            if name == server {
-                chosen = own;
+    fn parse(mut self, source: &str) -> Layers {
+        let (mut faults, mut servers) = (Vec::new(), Vec::new());
+        let mut global: Table = source.parse().unwrap_or_else(|fault| {
+            faults.push(Error::new(fault));
+            Table::new()
+        });
+        let tables = match global.remove("servers") {
+            Some(Value::Table(tables)) => tables,
+            other => {
+                faults.extend(
+                    other.map(|_| anyhow!("servers must hold tables, like [servers.NAME]")),
+                );
+                Table::new()
             }
+        };
+        faults.extend(self.layer(&global));
+        for (name, table) in tables {
+            let Value::Table(table) = table else {
+                faults.push(anyhow!(
+                    "{name} stands directly under [servers]; move it under [servers.NAME]"
+                ));
+                continue;
+            };
+            let mut own = self.clone();
+            let misplaced = table.keys().any(|key| key.split('.').next() == Some("retain"));
+            let misplaced = misplaced
+                .then(|| anyhow!("retain is for the whole home; move it to the top of the file"));
+            let found = misplaced.into_iter().chain(own.layer(&table));
+            faults.extend(found.map(|fault| fault.context(format!("[servers.{name}]"))));
+            servers.push((name, own));
         }
-        Ok(chosen)
+        Layers { global: self, servers, faults }
     }
 
-    fn layered(mut self, table: &Table) -> Result<Settings> {
+    /// Returns what it could not set.
+    fn layer(&mut self, table: &Table) -> Vec<Error> {
+        let mut faults = Vec::new();
         for (key, value) in table {
             match value.as_table() {
-                Some(group) => group
-                    .iter()
-                    .try_for_each(|(name, value)| self.set(&format!("{key}.{name}"), value))?,
-                None => self.set(key, value)?,
+                Some(group) => {
+                    faults.extend(group.iter().filter_map(|(name, value)| {
+                        self.set(&format!("{key}.{name}"), value).err()
+                    }))
+                }
+                None => faults.extend(self.set(key, value).err()),
             }
         }
-        Ok(self)
+        faults
     }
 
     pub fn with(mut self, overrides: &[impl AsRef<str>]) -> Result<Settings> {
@@ -79,7 +112,7 @@ mod tests {
     use super::*;
 
     fn error(source: &str) -> String {
-        format!("{:#}", Settings::default().parse(source, "files").unwrap_err())
+        format!("{:#}", Settings::default().parse(source).of("files").unwrap_err())
     }
 
     #[test]
@@ -88,15 +121,17 @@ mod tests {
                       [servers.files]\nlinger = '2m'\nhold = '2s'\n\
                       [servers.other]\non_cancel = 'finish'";
         let settings =
-            Settings::default().parse(source, "files").unwrap().with(&["hold=3s"]).unwrap();
+            Settings::default().parse(source).of("files").unwrap().with(&["hold=3s"]).unwrap();
         assert_eq!((settings.mode, settings.on_cancel), (Mode::Observe, OnCancel::Auto));
         assert_eq!((settings.linger.as_secs(), settings.hold.as_secs()), (120, 3));
     }
 
     #[test]
     fn a_file_saved_on_windows_reads_the_same() {
-        let settings =
-            Settings::default().parse("\u{feff}# mine\r\nhold = \"1.5 s\"\r\n", "files").unwrap();
+        let settings = Settings::default()
+            .parse("\u{feff}# mine\r\nhold = \"1.5 s\"\r\n")
+            .of("files")
+            .unwrap();
         assert_eq!(settings.hold, Duration::from_millis(1_500));
     }
 

@@ -110,6 +110,17 @@ pub struct Retain {
     pub size: u64,
 }
 
+impl Retain {
+    pub fn parse_size(typed: &str) -> Result<u64> {
+        let size = text::parse_size(typed)?;
+        ensure!(
+            size >= SMALLEST_HOME,
+            "must be at least 64KiB, with its unit; to keep everything, write 1PiB"
+        );
+        Ok(size)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Settings {
@@ -221,13 +232,7 @@ impl Settings {
                     "must be at least 1s; to keep everything, write 100y"
                 );
             }
-            "retain.size" => {
-                self.retain.size = text::parse_size(&word(value))?;
-                ensure!(
-                    self.retain.size >= SMALLEST_HOME,
-                    "must be at least 64KiB, with its unit; to keep everything, write 1PiB"
-                );
-            }
+            "retain.size" => self.retain.size = Retain::parse_size(&word(value))?,
             _ => unreachable!("{key} is in KEYS but has no field"),
         }
         Ok(())

@@ -235,6 +235,11 @@ impl<'a> Shim<'a> {
         settings.rfind(|setting| setting.value.starts_with("client_timeout="))
     }
 
+    /// None for the default.
+    pub fn home(&self, entry: &Entry<'a>) -> Option<&'a str> {
+        self.option("--home").map(|home| home.value).or(entry.variable("LANEWATCH_HOME"))
+    }
+
     /// The real server's program and arguments. There are none with `--url`.
     pub fn server(&self) -> &[&'a Node] {
         &self.line.words[self.length..]

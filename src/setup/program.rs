@@ -33,6 +33,14 @@ impl Installation {
         Ok(Installation { program: text(&own_path()?)?, home })
     }
 
+    /// Whether an entry that names this home, or none, records where this lanewatch reads.
+    pub(super) fn records(&self, home: Option<&str>) -> bool {
+        let place = |home: Option<&str>| {
+            Home::locate(home.map(Into::into)).ok().map(|home| files::resolve(home.root()))
+        };
+        place(home) == place(self.home.as_deref())
+    }
+
     /// Whether a path leads to this program, and will do so after an upgrade.
     pub(super) fn is_at(&self, path: &str) -> bool {
         let (own, path) = (Path::new(&self.program), Path::new(path));

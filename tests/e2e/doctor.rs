@@ -83,6 +83,47 @@ fn a_wrapped_server_that_never_ran() {
 }
 
 #[test]
+fn a_namesake_that_ran_does_not_hide_an_entry_that_never_did() {
+    let (sandbox, config) = in_use(CURSOR);
+    let namesake = json!({"mcpServers": {"notes": {"command": "sh", "args": ["another"]}}});
+    let other = sandbox.write_user_file(".claude.json", namesake);
+    sandbox.lanewatch(&["wrap", "--yes"]).succeeded();
+    assert_finds(&sandbox, &["Claude Code, notes", "never run"]);
+
+    fs::remove_file(other).unwrap();
+    edit(&config, &json!(sandbox.root).to_string(), r#""${workspaceFolder}""#);
+    assert_sound(&sandbox);
+}
+
+#[test]
+fn an_on_attention_program_that_is_missing() {
+    let sandbox = Sandbox::new();
+    install(&sandbox, "page-me", "");
+    let configure = |text: &str| sandbox.write_user_file(".lanewatch/config.toml", text);
+    configure("");
+    fs::set_permissions(&sandbox.home, Permissions::from_mode(0o700)).unwrap();
+    for command in ["'gone --now'", "['gone']", "'/bin/gone'", "'~/gone'", "['~/bin/page-me']"] {
+        configure(&format!("on_attention = {command}"));
+        assert_finds(&sandbox, &["on_attention runs", "missing"]);
+    }
+    for command in ["['page-me']", "'~/bin/page-me x'", "'cd /; x'", "'A=1 x'", "['./x']", "'$X'"] {
+        configure(&format!("on_attention = {command}"));
+        assert_sound(&sandbox);
+    }
+}
+
+#[test]
+fn every_bad_setting_is_found_at_once() {
+    let sandbox = Sandbox::new();
+    let text = "lingre = '1m'\nhold = 5\n[servers.ntoes]\nmode = 'x'\non_attention = 'gone'";
+    sandbox.write_user_file(".lanewatch/config.toml", text);
+    let said = in_shell(&sandbox, &["doctor"]).stdout;
+    for part in ["lingre", "hold: ", "ntoes]: mode", "ntoes]: on_attention", "ntoes] matches no"] {
+        assert_contains(&said, part);
+    }
+}
+
+#[test]
 fn a_moved_binary_and_a_changed_timeout() {
     let (sandbox, config) = in_use(".gemini/settings.json");
     for (from, to, trouble) in [

@@ -1,31 +1,26 @@
 //! Whether the servers in agents' configs can start, and have.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
-use super::{Diagnosis, shell_word};
-use crate::config::{self, Settings};
+use super::settings::check_on_attention;
+use super::{Diagnosis, Fault, shell_word};
+use crate::config::{self, Endpoint, Settings};
 use crate::journal::secrets_in_command;
 use crate::setup::entry::{Entry, Kind, MISWRAPPED, Shim, entries};
 use crate::setup::file::{ConfigFile, Scope};
 use crate::setup::local;
 use crate::setup::program::{Installation, Lookup, has_placeholder, interpreter, look_up};
-use crate::sys::files;
-use crate::sys::home::Home;
+use crate::state::Definition;
 use crate::text;
 
-pub struct Surroundings<'a> {
-    pub home: &'a Home,
+pub struct Surroundings {
     pub installation: Installation,
-    /// The names of the servers that have run with this home.
-    pub recorded: BTreeSet<String>,
+    /// The servers that have run with this home.
+    pub recorded: Vec<Definition>,
 }
 
-/// What is wrong, and the fix.
-type Fault = (String, String);
-
 impl Diagnosis {
-    pub(super) fn check_config(&mut self, file: &ConfigFile, surroundings: &Surroundings<'_>) {
+    pub(super) fn check_config(&mut self, file: &ConfigFile, surroundings: &Surroundings) {
         let checked = file.read().and_then(|document| {
             let entries = entries(file.agent, &document)?;
             let wrapped =
@@ -44,15 +39,13 @@ impl Diagnosis {
         &mut self,
         file: &ConfigFile,
         entry: &Entry<'_>,
-        surroundings: &Surroundings<'_>,
+        surroundings: &Surroundings,
     ) -> bool {
-        self.known_names.insert(entry.server_name());
         let kind = entry.kind();
+        let name = if let Ok(Kind::Wrapped(shim)) = &kind { recorded_name(shim) } else { None };
+        self.known_names.insert(name.unwrap_or_else(|| entry.server_name()));
         let fault = match &kind {
-            Ok(Kind::Wrapped(shim)) => {
-                self.known_names.extend(recorded_name(shim));
-                check_shim(file, entry, shim, surroundings).err()
-            }
+            Ok(Kind::Wrapped(shim)) => check_shim(file, entry, shim, surroundings).err(),
             // Some agents split such a command themselves.
             Ok(Kind::Command(line)) if !line.program().contains(' ') => {
                 check_program(line.program(), entry).err()
@@ -76,15 +69,14 @@ fn check_shim(
     file: &ConfigFile,
     entry: &Entry<'_>,
     shim: &Shim<'_>,
-    surroundings: &Surroundings<'_>,
+    surroundings: &Surroundings,
 ) -> Result<(), Fault> {
     let (agent, own) = (file.agent, shim.line.program());
-    let home = shim.option("--home").map(|home| home.value).or(entry.variable("LANEWATCH_HOME"));
     let wrap_again = format!(
         "Run `lanewatch wrap {}{}{}`, and restart {}.",
         agent.id,
         if file.scope == Scope::Project { " --project" } else { "" },
-        home.map(|home| format!(" --home {}", shell_word(home))).unwrap_or_default(),
+        shim.home(entry).map(|home| format!(" --home {}", shell_word(home))).unwrap_or_default(),
         agent.name
     );
     match look_up(own, entry) {
@@ -101,9 +93,12 @@ fn check_shim(
     }
     let mut settings = shim.values("--set");
     settings.retain(|setting| !setting.contains('$') && !setting.contains("{env:"));
-    Settings::default()
+    let faults = settings.iter().filter_map(|setting| Settings::default().with(&[setting]).err());
+    let faults: Vec<_> = faults.map(|cause| format!("{cause:#}")).collect();
+    let settings = Settings::default()
         .with(&settings)
-        .map_err(|cause| (format!("{cause:#}"), format!("Correct it in {}.", file.shown())))?;
+        .map_err(|_| (faults.join("\n  "), format!("Correct it in {}.", file.shown())))?;
+    check_on_attention(&settings)?;
     if entry.timeout().is_some() && local::has_stale_timeout(entry, shim) {
         return Err((
             format!("its client_timeout is not the time that {} waits", agent.name),
@@ -111,21 +106,20 @@ fn check_shim(
         ));
     }
 
-    let records_here = match home {
-        Some(home) => files::resolve(Path::new(home)) == files::resolve(surroundings.home.root()),
-        None => surroundings.installation.home.is_none(),
-    };
+    let records_here = surroundings.installation.records(shim.home(entry));
     // Another project's server starts only once the agent is opened there.
     let applies_here = entry
         .project
         .is_none_or(|folder| std::env::current_dir().is_ok_and(|here| here == Path::new(folder)));
+    let has_run = |name: &str| {
+        let mut recorded = surroundings.recorded.iter();
+        recorded.any(|server| server.name == name && may_be_command(shim, &server.command))
+    };
     match recorded_name(shim) {
-        Some(name) if records_here && applies_here && !surroundings.recorded.contains(&name) => {
-            Err((
-                "it is wrapped, but has never run through lanewatch".into(),
-                format!("Restart {}, which reads its config when it starts.", agent.name),
-            ))
-        }
+        Some(name) if records_here && applies_here && !has_run(&name) => Err((
+            "it is wrapped, but has never run through lanewatch".into(),
+            format!("Restart {}, which reads its config when it starts.", agent.name),
+        )),
         _ => Ok(()),
     }
 }
@@ -170,17 +164,35 @@ fn check_program(program: &str, entry: &Entry<'_>) -> Result<(), Fault> {
     }
 }
 
+/// The server's command, or its URL, as a keeper would store it.
+fn stored_words(shim: &Shim<'_>) -> Vec<String> {
+    let words: Vec<_> = match shim.option("--url").map(|url| url.value) {
+        Some(url) if has_placeholder(url) => vec![url.into()],
+        Some(url) => vec![Endpoint::parse_url(url).map_or(url.into(), String::from)],
+        None => shim.server().iter().map(|word| word.text().unwrap_or_default().into()).collect(),
+    };
+    let stored = secrets_in_command(&words).0.into_iter().zip(words);
+    stored.map(|(stored, word)| if has_placeholder(&word) { word } else { stored }).collect()
+}
+
+/// A placeholder may have become anything, and a recorded word may have lost a secret or its end.
+fn may_be_command(shim: &Shim<'_>, recorded: &[String]) -> bool {
+    let words = stored_words(shim);
+    let may_be = |(word, recorded): (&String, &String)| {
+        let cut = recorded.find("[redacted:").or(recorded.strip_suffix('…').map(str::len));
+        word == recorded
+            || has_placeholder(word)
+            || cut.is_some_and(|cut| word.starts_with(&recorded[..cut]))
+    };
+    words.len() == recorded.len() && words.iter().zip(recorded).all(may_be)
+}
+
 /// The name that `lanewatch run` records it under, unless a placeholder decides that.
 fn recorded_name(shim: &Shim<'_>) -> Option<String> {
-    let given = shim.option("--name").or(shim.option("--url"));
-    let words: Vec<_> = match given {
-        Some(option) => vec![option.value.to_owned()],
-        None => shim.server().iter().filter_map(|word| word.text()).map(str::to_owned).collect(),
-    };
-    let name = match given.map(|option| option.flag) {
-        Some("--name") => words[0].clone(),
-        Some(_) => config::name_for_url(&words[0]),
-        None => config::name_for(&secrets_in_command(&words).0),
-    };
-    (!words.iter().any(|word| has_placeholder(word))).then_some(name)
+    match (shim.option("--name"), stored_words(shim)) {
+        (Some(name), _) => (!has_placeholder(name.value)).then(|| name.value.to_owned()),
+        (None, words) if words.iter().any(|word| has_placeholder(word)) => None,
+        (None, words) if shim.server().is_empty() => Some(config::name_for_url(&words[0])),
+        (None, words) => Some(config::name_for(&words)),
+    }
 }

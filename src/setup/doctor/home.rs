@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use super::{Diagnosis, shell_word};
-use crate::config::Settings;
 use crate::config::profile::Profile;
 use crate::setup::{abbreviated, launcher};
-use crate::state::checkpoint;
+use crate::state::{Definition, checkpoint};
 use crate::sys::foreign;
 use crate::sys::home::Home;
 use crate::{VERSION, text};
@@ -49,9 +48,9 @@ impl Diagnosis {
         }
     }
 
-    /// Returns the names of the servers that have run.
-    pub(super) fn check_servers(&mut self, home: &Home) -> BTreeSet<String> {
-        let (mut names, mut running) = (BTreeSet::new(), 0);
+    /// Returns the servers that have run.
+    pub(super) fn check_servers(&mut self, home: &Home) -> Vec<Definition> {
+        let (mut recorded, mut running) = (Vec::new(), 0);
         let folders = home.servers().unwrap_or_else(|cause| {
             if home.root().is_dir() {
                 self.found(&subject(home), format!("{cause:#}"), "Make it readable.");
@@ -61,13 +60,13 @@ impl Diagnosis {
         for folder in folders {
             // A keeper that is just starting has no journal yet.
             let Ok(state) = checkpoint::restore(&folder) else { continue };
-            let (name, version) = (state.definition.name, state.keeper_version);
+            let (name, version) = (&state.definition.name, state.keeper_version);
             if state.keeper.is_some() && folder.has_keeper() {
                 running += 1;
-                let word = shell_word(&name);
+                let word = shell_word(name);
                 if version != VERSION {
                     self.found(
-                        &name,
+                        name,
                         format!("its keeper is lanewatch {version}, and this is {VERSION}"),
                         format!("Run `lanewatch stop {word}`, and restart its agent."),
                     );
@@ -76,17 +75,18 @@ impl Diagnosis {
                     state.profile_faults.iter().filter(|fault| fault.contains(" is left out: "))
                 {
                     self.found(
-                        &name,
+                        name,
                         fault,
                         format!("Correct the profile, and run `lanewatch restart {word}`."),
                     );
                 }
             }
-            names.extend((!name.is_empty()).then_some(name));
+            recorded.extend((!name.is_empty()).then_some(state.definition));
         }
+        let names: BTreeSet<_> = recorded.iter().map(|server| &server.name).collect();
         let summary = format!("{} recorded, {running} running", text::count(names.len(), "server"));
         self.checked.push((subject(home), summary));
-        names
+        recorded
     }
 
     pub(super) fn check_launcher(&mut self, home: &Home) {
@@ -106,28 +106,6 @@ impl Diagnosis {
             None => "it is not the script that lanewatch wrote".into(),
         };
         self.found("The Codex launcher", trouble, "Run `lanewatch wrap --launcher codex`.");
-    }
-
-    /// After the servers' names are known.
-    pub(super) fn check_settings(&mut self, home: &Home) {
-        let (path, subject) = (home.config(), abbreviated(&home.config()));
-        if let Err(cause) = Settings::default().load(&path, "", &[]) {
-            let cause = format!("{cause:#}");
-            let cause = cause.strip_prefix(&format!("{}: ", path.display())).unwrap_or(&cause);
-            return self.found(&subject, cause, "Correct it; until then no wrapped server starts.");
-        }
-        let table =
-            fs::read_to_string(&path).ok().and_then(|text| text.parse::<toml::Table>().ok());
-        let servers = table.as_ref().and_then(|table| table.get("servers")?.as_table());
-        for name in servers.into_iter().flat_map(toml::Table::keys) {
-            let known = self.known_names.iter().map(String::as_str);
-            if let Some(nearest) =
-                text::nearest(name, known).filter(|_| !self.known_names.contains(name))
-            {
-                let fix = format!("Did you mean {nearest:?}? Rename the table, or remove it.");
-                self.found(&subject, format!("[servers.{name}] matches no known server"), fix);
-            }
-        }
     }
 
     pub(super) fn check_profiles(&mut self, home: &Home) {

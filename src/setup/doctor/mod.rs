@@ -5,6 +5,7 @@
 
 mod entries;
 mod home;
+mod settings;
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,9 @@ use anyhow::Result;
 use super::file::ConfigFile;
 use super::program::Installation;
 use crate::sys::home::Home;
+
+/// What is wrong, and the fix.
+type Fault = (String, String);
 
 pub struct Problem {
     pub subject: String,
@@ -34,11 +38,11 @@ pub fn examine(home: &Home) -> Result<Diagnosis> {
     diagnosis.check_folder(home);
     let recorded = diagnosis.check_servers(home);
     let surroundings =
-        entries::Surroundings { home, installation: Installation::current(home)?, recorded };
+        entries::Surroundings { installation: Installation::current(home)?, recorded };
     for file in ConfigFile::find(None) {
         diagnosis.check_config(&file, &surroundings);
     }
-    diagnosis.known_names.extend(surroundings.recorded);
+    diagnosis.known_names.extend(surroundings.recorded.into_iter().map(|server| server.name));
     diagnosis.check_launcher(home);
     diagnosis.check_settings(home);
     diagnosis.check_profiles(home);

@@ -1,0 +1,73 @@
+//! Whether `config.toml` holds settings, for servers that exist.
+
+use std::process::Command;
+
+use super::{Diagnosis, Fault};
+use crate::config::Settings;
+use crate::setup::abbreviated;
+use crate::sys::home::Home;
+use crate::text;
+
+impl Diagnosis {
+    /// After the servers' names are known.
+    pub(super) fn check_settings(&mut self, home: &Home) {
+        const FIX: &str = "Correct it; until then no wrapped server starts.";
+        let subject = abbreviated(&home.config());
+        let layers = match Settings::default().read(&home.config()) {
+            Ok(layers) => layers,
+            Err(cause) => return self.found(&subject, format!("{cause:#}"), FIX),
+        };
+        for fault in &layers.faults {
+            self.found(&subject, format!("{fault:#}").trim_end(), FIX);
+        }
+        if let Err((trouble, fix)) = check_on_attention(&layers.global) {
+            self.found(&subject, trouble, fix);
+        }
+        for (name, settings) in &layers.servers {
+            if settings.on_attention != layers.global.on_attention
+                && let Err((trouble, fix)) = check_on_attention(settings)
+            {
+                self.found(&subject, format!("[servers.{name}]: {trouble}"), fix);
+            }
+            if !self.known_names.contains(name) {
+                let nearest = text::nearest(name, self.known_names.iter().map(String::as_str));
+                let hint = nearest.map(|name| format!("Did you mean {name:?}? "));
+                let fix = hint.unwrap_or_default() + "Rename the table, or remove it.";
+                self.found(&subject, format!("[servers.{name}] matches no known server"), fix);
+            }
+        }
+    }
+}
+
+pub(super) fn check_on_attention(settings: &Settings) -> Result<(), Fault> {
+    let missing = match settings.on_attention.as_deref().unwrap_or_default() {
+        [shell, flag, line] if shell == "/bin/sh" && flag == "-c" => {
+            line.split_whitespace().next().filter(|word| is_missing_in_shell(word))
+        }
+        words => words.first().map(String::as_str).filter(|program| is_missing(program)),
+    };
+    let Some(program) = missing else { return Ok(()) };
+    Err((
+        format!("on_attention runs {program}, which is missing or not executable"),
+        "Install it, or write its full path.".into(),
+    ))
+}
+
+/// A relative path depends on the agent's folder.
+fn is_missing(program: &str) -> bool {
+    let is_relative = program.contains('/') && !program.starts_with(['/', '~']);
+    !is_relative && which::which(program).is_err()
+}
+
+/// Only a plain word is judged, and the shell knows which of those are its own.
+fn is_missing_in_shell(word: &str) -> bool {
+    let is_plain = word.chars().all(|c| c.is_alphanumeric() || "-_./~".contains(c));
+    let is_built_in = || {
+        let asked = Command::new("/bin/sh").args(["-c", r#"command -v "$0""#, word]).output();
+        asked.is_ok_and(|answer| answer.status.success())
+    };
+    match word.strip_prefix("~/").zip(std::env::home_dir()) {
+        Some((rest, home)) => is_plain && which::which(home.join(rest)).is_err(),
+        None => is_plain && is_missing(word) && (word.contains('/') || !is_built_in()),
+    }
+}
