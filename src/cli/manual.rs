@@ -15,6 +15,7 @@ use clap_mangen::roff::{Roff, roman};
 
 use super::Invocation;
 use super::args::Cli;
+use crate::setup::agents::AGENTS;
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -48,6 +49,12 @@ pub fn run(command: Command, _: &Invocation) -> Result<u8> {
         // Into memory, because it panics on a closed pipe.
         Command::Completions { shell } => {
             clap_complete::generate(shell, &mut public_commands(), "lanewatch", &mut out);
+            // clap_complete offers fish no positional values.
+            if shell == Shell::Fish {
+                let ids = AGENTS.each_ref().map(|agent| agent.id).join(" ");
+                let after = "__fish_seen_subcommand_from wrap unwrap";
+                writeln!(out, "complete -c lanewatch -n '{after}' -f -a '{ids}'")?;
+            }
         }
         Command::Man { folder: None } => whole_manual(&mut out)?,
         Command::Man { folder: Some(folder) } => write_pages(&folder)

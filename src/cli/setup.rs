@@ -1,8 +1,10 @@
 //! The commands that put lanewatch in place, check it, and take it out again.
 
+use std::ffi::OsStr;
 use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Result, anyhow, bail};
+use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Args, Subcommand};
 use crossterm::style::Stylize;
 use indexmap::IndexSet;
@@ -11,9 +13,11 @@ use super::act::{self, say};
 use super::{Invocation, Usage};
 use crate::report::action::Question;
 use crate::report::mask::Secrets;
-use crate::setup::agents::Agent;
+use crate::setup::agents::{AGENTS, Agent};
 use crate::setup::plan::{self, Goal, Outcome, Plan, Request};
-use crate::setup::{Backups, ConfigFile, Installation, Scope, abbreviated, doctor, launcher};
+use crate::setup::{
+    Backups, ConfigFile, Installation, Scope, abbreviated, doctor, launcher, leftovers,
+};
 use crate::sys::home::Home;
 use crate::text;
 
@@ -44,6 +48,7 @@ Examples:
     /// Take lanewatch out of your agents' configs again
     #[command(after_help = "\
 Each entry gets its bytes back, and keeps what you have edited since. Run it before you uninstall.
+It names the project files that it leaves wrapped, and then exits with 1.
 
 Examples:
   lanewatch unwrap
@@ -58,9 +63,8 @@ Examples:
 
 #[derive(Debug, Args)]
 pub struct Choice {
-    /// claude-code, claude-desktop, codex, cursor, gemini, opencode, vscode, windsurf or zed
-    /// [default: all]
-    #[arg(value_parser = Agent::named)]
+    /// Only this agent [default: all]
+    #[arg(value_parser = AgentParser)]
     agent: Option<&'static Agent>,
     /// The name of one entry in that agent's config [default: all]
     server: Option<String>,
@@ -73,6 +77,27 @@ pub struct Choice {
     /// Do not ask first
     #[arg(short, long)]
     yes: bool,
+}
+
+/// Offers the ids for completion, and takes every spelling that [`Agent::named`] does.
+#[derive(Clone)]
+struct AgentParser;
+
+impl TypedValueParser for AgentParser {
+    type Value = &'static Agent;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        typed: &OsStr,
+    ) -> Result<Self::Value, clap::Error> {
+        Agent::named.parse_ref(command, argument, typed)
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        Some(Box::new(AGENTS.iter().map(|agent| agent.id.into())))
+    }
 }
 
 pub fn run(command: Command, invocation: &Invocation) -> Result<u8> {
@@ -124,8 +149,14 @@ fn change(choice: &Choice, goal: Goal<'_>, invocation: &Invocation) -> Result<u8
             (false, plan) => passed_over.extend(plan.ok().filter(Plan::changes_something)),
         }
     }
-    if plans.iter().all(|plan| plan.steps.is_empty()) && faults.is_empty() && passed_over.is_empty()
-    {
+    let elsewhere = match goal {
+        Goal::Unwrap(Some(backups)) => {
+            leftovers::elsewhere(choice.agent, request, backups, &invocation.home()?)
+        }
+        _ => Vec::new(),
+    };
+    let leaves_files = !passed_over.is_empty() || !elsewhere.is_empty();
+    if plans.iter().all(|plan| plan.steps.is_empty()) && faults.is_empty() && !leaves_files {
         return nothing_found(choice, &plans);
     }
 
@@ -148,6 +179,13 @@ fn change(choice: &Choice, goal: Goal<'_>, invocation: &Invocation) -> Result<u8
             plan.file.shown()
         ))?;
     }
+    for file in &elsewhere {
+        let project = abbreviated(&file.project().unwrap_or_default());
+        say(&format!(
+            "{} is still wrapped; run `lanewatch unwrap --project` in {project}.",
+            file.shown()
+        ))?;
+    }
     if !choice.dry_run {
         advise(&plans, goal, &backups)?;
     }
@@ -155,13 +193,12 @@ fn change(choice: &Choice, goal: Goal<'_>, invocation: &Invocation) -> Result<u8
         bail!(faults.join("\n"));
     }
     // `wrap` is expected to skip some, but whoever unwraps may be about to uninstall.
-    let wants_all = choice.server.is_some() || matches!(goal, Goal::Unwrap(_));
     let mut steps = plans.iter().flat_map(|plan| &plan.steps);
     let has_skipped = steps.any(|step| matches!(step.outcome, Outcome::Skipped(_)));
-    Ok(u8::from(
-        wants_all && has_skipped
-            || choice.server.is_some() && changing == 0 && !passed_over.is_empty(),
-    ))
+    Ok(u8::from(match goal {
+        Goal::Unwrap(_) => has_skipped || leaves_files,
+        Goal::Wrap(_) => choice.server.is_some() && (has_skipped || changing == 0 && leaves_files),
+    }))
 }
 
 fn nothing_found(choice: &Choice, plans: &[Plan]) -> Result<u8> {
@@ -266,14 +303,18 @@ fn advise(plans: &[Plan], goal: Goal<'_>, backups: &Backups) -> Result<()> {
     if let Goal::Unwrap(_) = goal {
         return say(&format!("Restart {agents}."));
     }
-    for plan in changed().filter(|plan| plan.file.scope == Scope::Project) {
+    let in_project = || changed().filter(|plan| plan.file.scope == Scope::Project);
+    for plan in in_project() {
         say(&format!(
             "{} now names a path on this machine; do not commit that.",
             plan.file.shown()
         ))?;
     }
     say(&format!("Restart {agents}, then run `lanewatch` to watch."))?;
-    say("Run `lanewatch unwrap` before you uninstall lanewatch.")
+    say(match in_project().next() {
+        Some(_) => "Run `lanewatch unwrap --project` here before you uninstall lanewatch.",
+        None => "Run `lanewatch unwrap` before you uninstall lanewatch.",
+    })
 }
 
 fn examine(home: &Home) -> Result<u8> {

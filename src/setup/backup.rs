@@ -16,6 +16,8 @@ use crate::sys::home::Salt;
 
 /// Of each config.
 const MOST_KEPT: usize = 10;
+/// Of the file beside a project file's copies that says where the project is.
+const PROJECT_NOTE: &str = "project";
 
 pub struct Backups {
     root: PathBuf,
@@ -37,6 +39,10 @@ impl Backups {
         files::create_folder(&folder)?;
         // Some people keep their whole home directory in git.
         files::replace(&self.root.join(".gitignore"), b"*\n")?;
+        if let Some(project) = file.project() {
+            let note = folder.with_extension(PROJECT_NOTE);
+            files::replace(&note, project.as_os_str().as_encoded_bytes())?;
+        }
         let name = file.path.file_name().unwrap_or_default().display();
         let now = Time::now().timestamp().strftime("%Y%m%dT%H%M%S%.6fZ");
         let copy = folder.join(format!("{now}-{name}"));
@@ -53,6 +59,13 @@ impl Backups {
             listing.map(|copy| ConfigFile { path: copy.path(), ..*file }).collect();
         copies.sort_by(|a, b| b.path.cmp(&a.path));
         copies
+    }
+
+    /// The folders whose project files have been changed.
+    pub(super) fn projects(&self) -> impl Iterator<Item = PathBuf> {
+        let paths = fs::read_dir(&self.root).into_iter().flatten().flatten().map(|it| it.path());
+        let notes = paths.filter(|path| path.extension().is_some_and(|end| end == PROJECT_NOTE));
+        notes.filter_map(|note| fs::read_to_string(note).ok()).map(PathBuf::from)
     }
 
     fn folder(&self, file: &ConfigFile) -> io::Result<PathBuf> {

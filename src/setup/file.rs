@@ -15,7 +15,7 @@ const LARGEST_CONFIG: u64 = 128 << 20;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     User,
-    /// In the working directory, and often shared with a team.
+    /// In a project's folder, and often shared with a team.
     Project,
 }
 
@@ -29,19 +29,44 @@ pub struct ConfigFile {
 impl ConfigFile {
     /// Those that exist, of one agent or of all. A file with two names is there once.
     pub fn find(only: Option<&'static Agent>) -> Vec<ConfigFile> {
+        ConfigFile::find_with(only, &[])
+    }
+
+    /// The project files in these folders, other than those that [`ConfigFile::find`] gives.
+    pub(super) fn elsewhere(only: Option<&'static Agent>, folders: &[PathBuf]) -> Vec<ConfigFile> {
+        let mut files = ConfigFile::find_with(only, folders);
+        files.retain(|file| file.scope == Scope::Project && file.path.is_absolute());
+        files
+    }
+
+    fn find_with(only: Option<&'static Agent>, projects: &[PathBuf]) -> Vec<ConfigFile> {
         let agents =
             || AGENTS.iter().filter(move |agent| only.is_none_or(|only| only.id == agent.id));
         let own = agents().flat_map(|agent| {
             agent.user_paths().into_iter().map(move |path| (agent, Scope::User, path))
         });
-        let shared = agents().flat_map(|agent| {
-            agent.project_files.iter().map(move |path| (agent, Scope::Project, path.into()))
+        let folders = [Path::new("")].into_iter().chain(projects.iter().map(PathBuf::as_path));
+        let shared = folders.flat_map(|folder| {
+            agents().flat_map(move |agent| {
+                agent
+                    .project_files
+                    .iter()
+                    .map(move |path| (agent, Scope::Project, folder.join(path)))
+            })
         });
         let mut seen = HashSet::new();
         let found = own
             .chain(shared)
             .filter(|(.., path)| path.canonicalize().is_ok_and(|real| seen.insert(real)));
         found.map(|(agent, scope, path)| ConfigFile { agent, scope, path }).collect()
+    }
+
+    /// The folder that a project file belongs to.
+    pub fn project(&self) -> Option<PathBuf> {
+        let mut names = self.agent.project_files.iter().map(Path::new);
+        let name = names.find(|name| self.scope == Scope::Project && self.path.ends_with(name))?;
+        let path = std::path::absolute(&self.path).ok()?;
+        path.ancestors().nth(name.iter().count()).map(Path::to_owned)
     }
 
     pub fn shown(&self) -> String {

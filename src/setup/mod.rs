@@ -13,6 +13,7 @@ mod edit;
 mod entry;
 mod file;
 pub mod launcher;
+pub mod leftovers;
 mod local;
 pub mod plan;
 mod program;

@@ -22,6 +22,7 @@ fn bash_completes_public_commands_and_their_flags() {
     assert_eq!(complete(&["dem"]), "demo\n");
     assert_eq!(complete(&["kee"]), "\n");
     assert_eq!(complete(&["check", "--forb"]), "--forbid-tool\n");
+    assert_eq!(complete(&["wrap", "cl"]), "claude-code claude-desktop\n");
     assert_eq!(complete(&["stats", "--her"]), "--here\n");
 }
 
@@ -31,6 +32,10 @@ fn every_shell_gets_a_script_and_nothing_is_written() {
     for shell in ["bash", "zsh", "fish", "elvish", "PowerShell"] {
         let script = sandbox.lanewatch(&["completions", shell]).succeeded();
         assert_contains(&script, "forbid-tool");
+        assert!(
+            script.contains("windsurf") || ["elvish", "PowerShell"].contains(&shell),
+            "{shell}"
+        );
         assert_hides_internals(&script);
     }
     assert_contains(&sandbox.lanewatch(&["completions", "csh"]).failed_with(2), "bash");

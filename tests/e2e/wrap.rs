@@ -244,10 +244,9 @@ fn only_what_is_asked_for_changes() {
     assert_eq!(wrapped(), [1, 0, 0]);
     sandbox.lanewatch(&["wrap", "Claude Code", "--project", "--yes"]).succeeded();
     assert_eq!(wrapped(), [2, 0, 2]);
-    assert_contains(
-        &sandbox.lanewatch(&["unwrap", "--yes"]).succeeded(),
-        ".mcp.json belongs to the project",
-    );
+    let unwrap = sandbox.lanewatch(&["unwrap", "--yes"]);
+    assert_contains(&unwrap.stdout, ".mcp.json belongs to the project");
+    unwrap.failed_with(1);
     assert_eq!(wrapped(), [0, 0, 2]);
     assert_eq!(listing(&sandbox.project), [shared]);
 
@@ -260,6 +259,34 @@ fn only_what_is_asked_for_changes() {
         "~/.config/zed/settings.json",
     );
     assert_contains(&sandbox.lanewatch(&["wrap", "emacs"]).failed_with(2), "claude-desktop");
+}
+
+#[test]
+fn unwrap_names_the_projects_that_are_still_wrapped() {
+    let sandbox = Sandbox::new();
+    let config = sandbox.write_config("shop/.cursor/mcp.json");
+    let in_shop = |arguments: &[&str]| {
+        let mut command = sandbox.command(LANEWATCH);
+        run_to_end(command.current_dir(sandbox.user_file("shop")).args(arguments)).succeeded()
+    };
+    let assert_named = || {
+        let unwrap = sandbox.lanewatch(&["unwrap", "--project", "--yes"]);
+        assert_contains(&unwrap.stdout, "run `lanewatch unwrap --project` in ~/shop.");
+        unwrap.failed_with(1);
+        assert_eq!(notes(&config)["command"], LANEWATCH);
+    };
+    assert_contains(&in_shop(&["wrap", "--project", "--yes"]), "`lanewatch unwrap --project` here");
+    assert_named();
+
+    // Without the backups, a server that has run there tells.
+    fs::remove_dir_all(sandbox.user_file(".local")).unwrap();
+    let mut command = sandbox.shim().command();
+    command.current_dir(sandbox.user_file("shop"));
+    Agent::spawn(command).connect();
+    assert_named();
+
+    in_shop(&["unwrap", "--project", "--yes"]);
+    sandbox.lanewatch(&["unwrap", "--yes"]).succeeded();
 }
 
 #[test]
