@@ -13,6 +13,7 @@ mod prune;
 mod read;
 mod setup;
 mod sharing;
+mod welcome;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -60,17 +61,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
     let invocation = Invocation::new(&cli)?;
     let (home, survey) = (|| invocation.home(), || invocation.survey());
     let (has_terminal, options) = (invocation.has_terminal, invocation.inspector_options());
-    let Some(command) = cli.command else {
-        match has_terminal {
-            true => {
-                let options =
-                    inspector::Options { wrappable: setup::wrappable(&home()?), ..options };
-                inspector::run(Survey::new(home()?, invocation.here.clone()), options)?
-            }
-            false => read::status(&survey()?, false)?,
-        }
-        return Ok(0);
-    };
+    let Some(command) = cli.command else { return welcome::run(&invocation).map(|()| 0) };
     let acts = matches!(
         command,
         Command::Replay(_)

@@ -7,14 +7,13 @@ use anyhow::{Result, anyhow, bail};
 use clap::builder::{PossibleValue, TypedValueParser};
 use clap::{Args, Subcommand};
 use crossterm::style::Stylize;
-use indexmap::IndexSet;
 
 use super::act::{self, say};
 use super::{Invocation, Usage};
 use crate::report::action::Question;
 use crate::report::mask::Secrets;
 use crate::setup::agents::{AGENTS, Agent};
-use crate::setup::plan::{self, Goal, Outcome, Plan, Request};
+use crate::setup::plan::{Goal, Outcome, Plan, Request};
 use crate::setup::{
     Backups, ConfigFile, Installation, Scope, abbreviated, doctor, launcher, leftovers,
 };
@@ -114,14 +113,6 @@ pub fn run(command: Command, invocation: &Invocation) -> Result<u8> {
             change(&choice, Goal::Unwrap(Some(&Backups::locate()?)), invocation)
         }
         Command::Doctor => examine(&home),
-    }
-}
-
-/// For the inspector's empty screen. No config is read once a server has run.
-pub fn wrappable(home: &Home) -> Vec<(&'static str, Vec<String>)> {
-    match home.servers() {
-        Ok(servers) if servers.is_empty() => plan::wrappable(home),
-        _ => Vec::new(),
     }
 }
 
@@ -288,12 +279,8 @@ fn summarise(plans: &[Plan], goal: Goal<'_>, is_dry: bool) -> Result<()> {
 
 fn advise(plans: &[Plan], goal: Goal<'_>, backups: &Backups) -> Result<()> {
     let changed = || plans.iter().filter(|plan| plan.changes_something());
-    let agents =
-        Vec::from_iter(changed().map(|plan| plan.file.agent.name).collect::<IndexSet<_>>());
-    let agents = match &agents[..] {
-        [] => return Ok(()),
-        [only] => only.to_string(),
-        [others @ .., last] => format!("{} and {last}", others.join(", ")),
+    let Some(agents) = Agent::listed(changed().map(|plan| plan.file.agent.name)) else {
+        return Ok(());
     };
     say("")?;
     say(&format!(

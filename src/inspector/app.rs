@@ -21,6 +21,7 @@ use super::view::Areas;
 use super::wire::{Wire, WireRow};
 use crate::journal::{OpId, OpNumber};
 use crate::report::mask::Secrets;
+use crate::setup::Readiness;
 use crate::state::Survey;
 use crate::sys::clock::Time;
 use crate::sys::home::Tag;
@@ -83,8 +84,8 @@ pub struct Options {
     pub hint: Option<String>,
     /// Shows only this process's console.
     pub console: Option<OpId>,
-    /// For an empty home: each agent, and those of its servers that `wrap` would take.
-    pub wrappable: Vec<(&'static str, Vec<String>)>,
+    /// For an empty home.
+    pub readiness: Readiness,
     pub is_recording: bool,
     /// When a recording ends. Ages and expiries are as they were then.
     pub stopped_clock: Option<Time>,

@@ -150,8 +150,8 @@ fn an_empty_home_teaches() {
     insta::assert_snapshot!("welcome", render(&app));
 
     let many = (1..20).map(|number| format!("server-{number}")).collect();
-    app.options.wrappable =
-        vec![("Codex", vec!["files".into(), "d\x1bb".into()]), ("VS Code", many)];
+    app.options.readiness.wrappable =
+        [("Codex", ["files".into(), "d\x1bb".into()].into()), ("VS Code", many)].into();
     insta::assert_snapshot!("welcome_with_servers", render(&app));
 }
 

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use indexmap::IndexSet;
+
 #[derive(Debug)]
 pub struct Agent {
     /// What to type on the command line.
@@ -184,6 +186,15 @@ impl Agent {
         AGENTS.iter().find(is_meant).ok_or_else(|| {
             let ids: Vec<_> = AGENTS.iter().map(|agent| agent.id).collect();
             format!("the agents are {}", ids.join(", "))
+        })
+    }
+
+    /// `Codex, Cursor and Zed`, each once. None for no names.
+    pub fn listed<'a>(names: impl Iterator<Item = &'a str>) -> Option<String> {
+        let names = Vec::from_iter(names.collect::<IndexSet<_>>());
+        Some(match names.split_last()? {
+            (only, []) => only.to_string(),
+            (last, others) => format!("{} and {last}", others.join(", ")),
         })
     }
 

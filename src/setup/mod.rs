@@ -17,6 +17,7 @@ pub mod leftovers;
 mod local;
 pub mod plan;
 mod program;
+mod readiness;
 mod remote;
 #[cfg(test)]
 mod tests;
@@ -24,3 +25,4 @@ mod tests;
 pub use backup::Backups;
 pub use file::{ConfigFile, Scope, abbreviated};
 pub use program::Installation;
+pub use readiness::Readiness;

@@ -8,11 +8,10 @@ use super::backup::Backups;
 use super::document::Document;
 use super::edit::{self, Editor, Splice};
 use super::entry::{Entry, Kind, MISWRAPPED, entries};
-use super::file::{ConfigFile, Scope};
+use super::file::ConfigFile;
 use super::program::Installation;
 use super::{diff, local, remote};
 use crate::sys::foreign;
-use crate::sys::home::Home;
 
 #[derive(Clone, Copy)]
 pub enum Goal<'a> {
@@ -237,21 +236,6 @@ fn there_and_back(file: &ConfigFile, document: &Document) -> Option<Document> {
     apply(Goal::Unwrap(None), &apply(Goal::Wrap(&anywhere), document)?)
 }
 
-/// Each agent, and the servers in its own files that `wrap` would take.
-pub fn wrappable(home: &Home) -> Vec<(&'static str, Vec<String>)> {
-    let Ok(installation) = Installation::current(home) else { return Vec::new() };
-    let names = |file: ConfigFile| {
-        let document = file.read().ok()?;
-        let mut found = entries(file.agent, &document).ok()?;
-        found.retain(|entry| {
-            matches!(wrap(entry, &installation, &mut Editor::new(&document)), Ok(Outcome::Wrapped))
-        });
-        let names: Vec<_> = found.iter().map(|entry| entry.name.to_owned()).collect();
-        (!names.is_empty()).then_some((file.agent.name, names))
-    };
-    ConfigFile::find(None)
-        .into_iter()
-        .filter(|file| file.scope == Scope::User)
-        .filter_map(names)
-        .collect()
+pub(super) fn would_wrap(entry: &Entry<'_>, installation: &Installation) -> bool {
+    matches!(wrap(entry, installation, &mut Editor::new(entry.document)), Ok(Outcome::Wrapped))
 }

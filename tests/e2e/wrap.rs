@@ -313,3 +313,24 @@ fn the_empty_inspector_names_what_it_could_wrap() {
     terminal.see(&["lanewatch wrap"]);
     terminal.see(&["Cursor", "notes"]);
 }
+
+#[test]
+fn an_empty_home_names_each_server_once_a_broken_config_and_whom_to_restart() {
+    let sandbox = Sandbox::new();
+    let servers = json!({"mcpServers": {"db": {"command": "x"}}});
+    sandbox.write_user_file(".claude.json", json!({"projects": {"/a": servers, "/b": servers}}));
+    sandbox.write_config(CURSOR);
+    sandbox.write_user_file(CODEX, "[mcp_servers.s]\ncommand = x\n");
+    let broken = "Cannot read ~/.codex/config.toml: line 2";
+    let said = sandbox.lanewatch(&[]).succeeded();
+    for part in ["Claude Code  db\n", "Cursor       notes\n", broken] {
+        assert_contains(&said, part);
+    }
+
+    sandbox.lanewatch(&["wrap", "--yes"]).failed_with(1);
+    let restart = "2 servers are wrapped. Restart Claude Code and Cursor";
+    let said = sandbox.lanewatch(&[]).succeeded();
+    assert!(said.contains(restart) && !said.contains("By hand"), "{said}");
+    assert!(!sandbox.lanewatch(&["--home", "another"]).succeeded().contains(restart));
+    Terminal::run(&[LANEWATCH], &sandbox.environment()).see(&[restart, broken]);
+}

@@ -10,6 +10,7 @@ mod overview;
 mod page;
 mod processes;
 mod theme;
+mod welcome;
 
 pub use dialogs::help_length;
 use ratatui::Frame;
@@ -72,7 +73,7 @@ pub fn draw(frame: &mut Frame<'_>, app: &App) {
             processes::console(frame, areas.main, app, console)
         }
         (Some(details), _) => page::draw(frame, areas.main, app, details, true),
-        (None, _) if app.survey.shown().next().is_none() => page::welcome(frame, areas.main, app),
+        (None, _) if app.survey.shown().next().is_none() => welcome::draw(frame, areas.main, app),
         (None, Tab::Overview) => overview::draw(frame, areas.main, app),
         (None, Tab::Processes) => processes::list(frame, areas.main, app),
         (None, Tab::Threads | Tab::Carriers) => bindings::list(frame, areas.main, app),

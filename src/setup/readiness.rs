@@ -1,0 +1,80 @@
+//! How far the agents are set up, for a home in which nothing has run yet.
+
+use indexmap::{IndexMap, IndexSet};
+
+use super::agents::Agent;
+use super::entry::{Kind, entries};
+use super::file::{ConfigFile, Scope};
+use super::plan;
+use super::program::Installation;
+use crate::sys::home::Home;
+use crate::text;
+
+/// Each agent's name, and its servers'.
+pub type Servers = IndexMap<&'static str, IndexSet<String>>;
+
+#[derive(Clone, Default)]
+pub struct Readiness {
+    /// They will record into this home.
+    pub wrapped: Servers,
+    /// `wrap` would take them.
+    pub wrappable: Servers,
+    /// A sentence for each config that cannot be read.
+    pub faults: Vec<String>,
+}
+
+impl Readiness {
+    /// No config is read once a server has run.
+    pub fn of(home: &Home) -> Readiness {
+        let mut readiness = Readiness::default();
+        if home.servers().is_ok_and(|servers| servers.is_empty())
+            && let Ok(installation) = Installation::current(home)
+        {
+            for file in ConfigFile::find(None) {
+                if let Err(cause) = readiness.add(&file, &installation) {
+                    readiness.faults.push(format!("Cannot read {}: {cause:#}", file.shown()));
+                }
+            }
+        }
+        readiness
+    }
+
+    fn add(&mut self, file: &ConfigFile, installation: &Installation) -> anyhow::Result<()> {
+        let document = file.read()?;
+        for entry in entries(file.agent, &document)? {
+            let servers = match entry.kind() {
+                _ if entry.is_disabled() => continue,
+                Ok(Kind::Wrapped(shim)) if installation.records(shim.home(&entry)) => {
+                    &mut self.wrapped
+                }
+                _ if file.scope == Scope::User && plan::would_wrap(&entry, installation) => {
+                    &mut self.wrappable
+                }
+                _ => continue,
+            };
+            servers.entry(file.agent.name).or_default().insert(entry.name.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Whether no config lists a server, so that the person has to wrap one by hand.
+    pub fn has_no_servers(&self) -> bool {
+        self.wrapped.is_empty() && self.wrappable.is_empty()
+    }
+
+    /// What is left to do for the servers that are wrapped.
+    pub fn restart_advice(&self) -> Option<String> {
+        let count = self.wrapped.values().map(IndexSet::len).sum();
+        let (servers, verb) = (text::count(count, "server"), if count == 1 { "is" } else { "are" });
+        let agents = Agent::listed(self.wrapped.keys().copied())?;
+        Some(format!("{servers} {verb} wrapped. Restart {agents} to begin recording."))
+    }
+
+    /// For each agent, its name in a column and the servers that `wrap` would take.
+    pub fn wrappable_rows(&self) -> impl Iterator<Item = (String, String)> {
+        let column = self.wrappable.keys().map(|agent| agent.len()).max().unwrap_or(0);
+        self.wrappable.iter().map(move |(agent, servers)| {
+            (format!("  {agent:column$}  "), Vec::from_iter(servers.iter().cloned()).join(", "))
+        })
+    }
+}
