@@ -69,7 +69,8 @@ fn the_inspector_says_that_it_is_a_recording_and_leaves_nothing_behind() {
     let sandbox = Sandbox::new();
     let mut terminal =
         Terminal::run(&[LANEWATCH, "open", &fixture(MCPSNOOP)], &sandbox.environment());
-    terminal.see(&["Overview", "◆ recording", "trains-812.jsonl, 2026-03-"]);
+    terminal.see(&["Overview", "◆ recording"]);
+    terminal.see(&["trains-812.jsonl, 2026-03-"]);
     terminal.see(&["lost", "book_seat"]);
     terminal.press("r");
     terminal.see(&["this is a recording"]);

@@ -332,5 +332,6 @@ fn an_empty_home_names_each_server_once_a_broken_config_and_whom_to_restart() {
     let said = sandbox.lanewatch(&[]).succeeded();
     assert!(said.contains(restart) && !said.contains("By hand"), "{said}");
     assert!(!sandbox.lanewatch(&["--home", "another"]).succeeded().contains(restart));
-    Terminal::run(&[LANEWATCH], &sandbox.environment()).see(&[restart, broken]);
+    let mut terminal = Terminal::run(&[LANEWATCH], &sandbox.environment());
+    [restart, broken].iter().for_each(|words| terminal.see(&[words]));
 }
