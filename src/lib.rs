@@ -3,6 +3,9 @@
 //! The interface is the `lanewatch` command; the library exports only its entry point.
 //! Each module below imports only from those before it. docs/architecture.md has the picture.
 
+#[cfg(test)]
+mod seeds;
+
 mod text;
 
 mod sys;

@@ -1,7 +1,7 @@
 //! The file that a log's lines are appended to.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
+use std::fs::File;
+use std::io;
 use std::sync::Arc;
 
 use super::header::Header;
@@ -42,7 +42,7 @@ impl Medium for LiveFile {
     }
 
     fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        (&*self.file).write(bytes)
+        files::write(&self.file, bytes)
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
@@ -66,8 +66,8 @@ impl Medium for LiveFile {
         let (folder, (_, end)) = (self.log.open_folder()?, self.bounds()?);
         let next = self.log.path("next");
         let file = files::open_log(&next)?;
-        fs::rename(&live, &sealed)?;
-        fs::rename(&next, &live).inspect_err(|_| _ = fs::rename(&sealed, &live))?;
+        files::rename(&live, &sealed)?;
+        files::rename(&next, &live).inspect_err(|_| _ = files::rename(&sealed, &live))?;
         self.unsynced.extend([std::mem::replace(&mut self.file, file.into()), folder.into()]);
         self.start = end;
         Ok(())

@@ -8,7 +8,7 @@ use crate::wire::lines::recycle;
 /// While the disk refuses writes, this much waits in memory. Lines beyond it are dropped.
 const MOST_UNWRITTEN: usize = 64 << 20;
 
-/// What a log is kept on: its files, which tests make fail.
+/// What a log is kept on. The rules reach the files only through this.
 pub trait Medium {
     /// The offsets at which the live file begins and ends.
     fn bounds(&self) -> io::Result<(u64, u64)>;

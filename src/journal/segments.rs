@@ -159,7 +159,7 @@ impl Segments {
                     },
                 )?;
             }
-            fs::remove_file(self.sealed_path(start))?;
+            files::remove(&self.sealed_path(start))?;
         }
         Ok(())
     }

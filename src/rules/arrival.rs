@@ -81,6 +81,7 @@ impl<M: Medium> Engine<M> {
         }
         self.links.insert(link_id, link);
         self.clients.insert(id, client);
+        self.effects.extend(self.unwritable.clone().map(|text| Effect::Tell { client: id, text }));
         self.report_profile_faults(id, faults);
         if let Some(tools) = self.state.tools.clone() {
             self.equip(link_id, &tools);

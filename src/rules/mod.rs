@@ -156,7 +156,8 @@ pub struct Engine<M> {
     forgets_from: Time,
     timers: Timers,
     effects: Vec<Effect>,
-    unwritable: bool,
+    /// What every client is told while the recording cannot be written.
+    unwritable: Option<String>,
 }
 
 impl<M: Medium> Engine<M> {
@@ -186,7 +187,7 @@ impl<M: Medium> Engine<M> {
             files: Files { resolve: files::resolve, digest: files::digest },
             timers: Timers::default(),
             effects: Vec::new(),
-            unwritable: false,
+            unwritable: None,
         };
         let last_op = tail.last_op.max(engine.state.last_op);
         engine.emit(Event::KeeperStarted { pid, version: crate::VERSION.into(), last_op });
@@ -265,7 +266,7 @@ impl<M: Medium> Engine<M> {
         let sync = self.clients.values().any(|client| client.settings.sync == SyncPolicy::Always);
         match self.recording.commit(sync) {
             Err(cause) => self.refuse_unrecorded(&cause),
-            Ok(()) if std::mem::take(&mut self.unwritable) => {
+            Ok(()) if self.unwritable.take().is_some() => {
                 self.tell_everyone("the recording can be written again");
                 if let lines @ 1.. = self.recording.take_dropped() {
                     self.emit(Event::Gap { lines });
@@ -286,11 +287,13 @@ impl<M: Medium> Engine<M> {
                 self.refuse(op, &reason);
             }
         }
-        if !std::mem::replace(&mut self.unwritable, true) {
-            self.tell_everyone(&format!(
+        if self.unwritable.is_none() {
+            let warning = format!(
                 "{reason}. Answers still go through, but new requests are refused until there is \
                  room in the lanewatch home"
-            ));
+            );
+            self.tell_everyone(&warning);
+            self.unwritable = Some(warning);
         }
         self.wind_down();
     }

@@ -99,7 +99,7 @@ impl<M: Medium> Engine<M> {
             matches!(call.stage, Stage::Sent { .. })
                 && matches!(call.concern, Concern::Process(named, _) if named == process)
         });
-        if is_busy || !self.links[&link].held.is_empty() || self.unwritable {
+        if is_busy || !self.links[&link].held.is_empty() || self.unwritable.is_some() {
             return self.poll_later(process, false);
         }
         let Ok(params) = self.call_on(link, process, |tools| Some(&tools.poll), None) else {

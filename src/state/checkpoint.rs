@@ -30,7 +30,8 @@ struct Checkpoint<'a> {
 pub fn save(folder: &ServerFolder, state: &State, journal_size: u64) -> io::Result<()> {
     let (release, state) = (crate::VERSION.into(), Cow::Borrowed(state));
     let checkpoint = Checkpoint { format: FORMAT, release, journal_size, state };
-    files::replace(&folder.checkpoint(), &serde_json::to_vec(&checkpoint)?)
+    let path = folder.checkpoint();
+    files::replace_through(&path, &path.with_extension("draft"), &serde_json::to_vec(&checkpoint)?)
 }
 
 /// The state at the journal's end.

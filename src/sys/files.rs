@@ -24,20 +24,67 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// The same, also across a power cut. The draft has a fixed name, so that crashes leave only one.
+/// The same for a file with one writer. The draft has a fixed name, so that crashes leave only one.
+pub fn replace_through(path: &Path, draft: &Path, content: &[u8]) -> io::Result<()> {
+    write_and_rename(path, draft, |out| out.write_all(content).and_then(|()| out.flush()))
+}
+
+/// The same, also across a power cut.
 pub fn replace_durably(
     path: &Path,
     draft: &Path,
-    write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    write: impl FnOnce(&mut BufWriter<Draft>) -> io::Result<()>,
+) -> io::Result<()> {
+    write_and_rename(path, draft, |out| {
+        write(out)?;
+        out.flush()?;
+        out.get_ref().0.sync_data()
+    })?;
+    File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+}
+
+fn write_and_rename(
+    path: &Path,
+    draft: &Path,
+    write: impl FnOnce(&mut BufWriter<Draft>) -> io::Result<()>,
 ) -> io::Result<()> {
     let file =
         OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(draft)?;
-    let mut out = BufWriter::new(file);
-    write(&mut out)
-        .and_then(|()| out.into_inner()?.sync_data())
-        .and_then(|()| fs::rename(draft, path))
-        .inspect_err(|_| _ = fs::remove_file(draft))?;
-    File::open(path.parent().unwrap_or(Path::new(".")))?.sync_all()
+    write(&mut BufWriter::with_capacity(64 << 10, Draft(file)))
+        .and_then(|()| rename(draft, path))
+        .inspect_err(|_| _ = remove(draft))
+}
+
+pub struct Draft(File);
+
+impl Write for Draft {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        write(&self.0, bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+// Every change to a server's files is one of these three, so that tests can fail each in turn.
+
+pub fn write(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+    #[cfg(test)]
+    let bytes = &bytes[..super::mishap::meet(bytes.len())?];
+    file.write(bytes)
+}
+
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    #[cfg(test)]
+    super::mishap::meet(0)?;
+    fs::rename(from, to)
+}
+
+pub fn remove(path: &Path) -> io::Result<()> {
+    #[cfg(test)]
+    super::mishap::meet(0)?;
+    fs::remove_file(path)
 }
 
 pub fn is_full(error: &io::Error) -> bool {

@@ -72,7 +72,7 @@ impl Audit {
         let (mut is_running, mut last_seen) = (false, Time(0));
         let mut journal = Tail::journal(&server.folder, 0);
         journal.read_to_end(|line| {
-            let Ok(Entry { at, event }) = serde_json::from_slice(line.bytes) else {
+            let Some(Entry { at, event }) = Entry::parse(line.bytes) else {
                 return tears.torn(line.bytes);
             };
             match event {

@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::Sim;
 use super::sim::tool;
 use crate::journal::ClientId;
+use crate::sys::mishap;
 
 impl Sim {
     pub fn keyed(&mut self, client: ClientId, key: &str, path: &str) -> u64 {
@@ -60,9 +61,9 @@ fn a_key_in_doubt_is_warned_every_time_and_a_new_one_runs() {
 fn a_key_is_its_callers_own_and_neither_a_refusal_nor_a_question_binds_it() {
     let mut sim = Sim::new();
     let (agent, other) = (sim.connect(&[]), sim.connect(&["USER=other"]));
-    sim.disk_full.set(true);
+    mishap::fill_disk();
     sim.keyed(agent, "k", "a");
-    sim.disk_full.set(false);
+    mishap::clear();
     sim.keyed(agent, "k", "a");
     sim.finish_with("result", json!({"resultType": "input_required"}));
     sim.keyed(agent, "k", "a");

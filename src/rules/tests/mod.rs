@@ -16,5 +16,6 @@ mod resuming;
 mod retrying;
 mod sim;
 mod threads;
+pub mod world;
 
 pub use sim::Sim;

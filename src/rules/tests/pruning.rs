@@ -1,19 +1,18 @@
 //! What is left after pruning must lead a new keeper to the same decisions.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::time::Duration;
 
-use proptest::prelude::*;
-use proptest::test_runner::RngSeed;
+use proptest::collection::vec;
 use serde_json::json;
 
 use super::Sim;
 use super::processes::RUNNING;
-use super::promises::step;
+use super::world::{Layout, World, traffic};
 use crate::config::Retain;
 use crate::journal::ClientId;
-use crate::state::retention::Sweep;
+use crate::seeds;
+use crate::state::retention::{Sweep, Swept};
 use crate::state::{Server, State};
 use crate::sys::clock::Time;
 
@@ -24,12 +23,14 @@ impl Sim {
     pub fn prune(&mut self, age: Duration, size: u64) {
         self.wait("1ms");
         self.engine.recording().seal().unwrap();
+        let swept = self.sweep(age, size).unwrap();
+        assert!(swept.troubles.is_empty(), "{swept:?}");
+    }
+
+    pub fn sweep(&self, age: Duration, size: u64) -> anyhow::Result<Swept> {
         let (home, retain, ask_keeper) =
             (&self.folder.home(), Retain { age, size }, &|_: &_| Ok(()));
-        let sweep =
-            Sweep { home, retain, now: self.now, is_exact: true, ask_keeper, progress: &drop };
-        let swept = sweep.run().unwrap();
-        assert!(swept.troubles.is_empty(), "{swept:?}");
+        Sweep { home, retain, now: self.now, is_exact: true, ask_keeper, progress: &drop }.run()
     }
 
     /// The next keeper has only the pruned journal to go by, as after an upgrade.
@@ -227,31 +228,29 @@ fn unsettled(server: &Server, now: Time) -> String {
     format!("{}{clients:?}\n{links:?}\n{rest:?}", calls.collect::<String>())
 }
 
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default()
-    })]
-
-    #[test]
-    fn under_any_schedule_a_cut_changes_nothing_that_is_unsettled(
-        rounds in prop::collection::vec((prop::collection::vec((0..23_u8, 0..63_usize), 1..30), 0..4_u64), 1..4),
-    ) {
-        let (mut sim, mut ids) = (Sim::new(), BTreeMap::new());
-        sim.connect(&[]);
-        let (mut follower, mut laggard) = (sim.reader(), sim.reader());
-        for (schedule, age) in rounds {
-            schedule.into_iter().for_each(|each| _ = step(&mut sim, &mut ids, each));
+#[test]
+fn under_any_schedule_a_cut_changes_nothing_that_is_unsettled() {
+    let rounds = vec((vec(traffic(), 1..30), 0..4_u64), 1..4);
+    seeds::for_each(64, &rounds, |rounds| {
+        let mut world = World::new(Layout::default());
+        let (mut follower, mut laggard) = (world.sim.reader(), world.sim.reader());
+        for (steps, age) in rounds {
+            steps.into_iter().for_each(|step| world.take(step));
+            let sim = &mut world.sim;
             sim.wait("1ms");
             follower.catch_up();
+            world.judge.read_lane();
             sim.prune(Duration::from_secs(age * age), AMPLE);
             follower.catch_up();
             let (pruned, now) = (sim.reader(), sim.now);
-            prop_assert_eq!(unsettled(&pruned, now), unsettled(&follower, now));
-            prop_assert_eq!(tool_states(&pruned.state).len(), tool_states(&follower.state).len());
-            let kept = sim.engine.state().operations().iter().filter(|op| op.needs_person() || op.state.is_open());
-            prop_assert!(kept.into_iter().all(|op| pruned.state.operation(op.number).is_some()));
+            assert_eq!(unsettled(&pruned, now), unsettled(&follower, now));
+            assert_eq!(tool_states(&pruned.state).len(), tool_states(&follower.state).len());
+            let operations = sim.engine.state().operations().iter();
+            let mut kept = operations.filter(|op| op.needs_person() || op.state.is_open());
+            assert!(kept.all(|op| pruned.state.operation(op.number).is_some()));
         }
         laggard.catch_up();
-        prop_assert_eq!(unsettled(&laggard, sim.now), unsettled(&sim.reader(), sim.now));
-    }
+        let sim = &world.sim;
+        assert_eq!(unsettled(&laggard, sim.now), unsettled(&sim.reader(), sim.now));
+    });
 }

@@ -1,67 +1,31 @@
 //! A keeper without tasks: the real engine and files, a clock that the test moves, and a model
 //! server that answers housekeeping at once and tool calls when told to.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
 use std::io;
 use std::path::Path;
-use std::rc::Rc;
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
 use super::codex::Codex;
 use crate::config::Settings;
-use crate::journal::{ClientId, LinkId, Medium, OpNumber, Recording, secrets_in_variable};
-use crate::journal::{LiveFile, Segments};
+use crate::journal::{
+    ClientId, LinkId, LiveFile, OpNumber, Recording, Segments, secrets_in_variable,
+};
 use crate::rules::{Arrival, Door, Effect, Ending, Engine, Fate, Order, Resume};
 use crate::state::checkpoint::{self, LaneTail};
 use crate::state::{Definition, find_thread};
 use crate::sys::clock::Time;
-use crate::sys::files;
 use crate::sys::home::{Salt, ServerFolder};
 use crate::sys::process::{Exit, Leader};
+use crate::sys::{files, mishap};
 use crate::text;
 use crate::wire::lines::Line;
 
 /// 2026-01-05 09:00:00 UTC
 const START: Time = Time(1_767_603_600_000_000);
-
-pub struct Disk {
-    file: LiveFile,
-    full: Rc<Cell<bool>>,
-}
-
-impl Medium for Disk {
-    fn bounds(&self) -> io::Result<(u64, u64)> {
-        self.file.bounds()
-    }
-
-    fn header(&self) -> String {
-        self.file.header()
-    }
-
-    fn seal(&mut self) -> io::Result<()> {
-        self.file.seal()
-    }
-
-    fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.full.get() {
-            Err(io::ErrorKind::StorageFull.into())
-        } else {
-            self.file.append(bytes)
-        }
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-        self.file.read_at(buffer, offset)
-    }
-
-    fn sync(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
 
 #[derive(Default)]
 pub struct Agent {
@@ -72,10 +36,9 @@ pub struct Agent {
 }
 
 pub struct Sim {
-    pub engine: Engine<Disk>,
+    pub engine: Engine<LiveFile>,
     pub now: Time,
     pub folder: ServerFolder,
-    pub disk_full: Rc<Cell<bool>>,
     pub agents: BTreeMap<ClientId, Agent>,
     /// The server's own log: everything that any of its processes has read.
     pub received: Vec<(LinkId, Value)>,
@@ -97,7 +60,8 @@ pub struct Sim {
     pub codex: Option<Codex>,
     name: String,
     last_id: u64,
-    _lock: File,
+    /// Without it, readers take the keeper for gone.
+    pub lock: Option<File>,
     _home: Option<tempfile::TempDir>,
 }
 
@@ -111,13 +75,12 @@ impl Sim {
     pub fn in_home(home: &Path, tag: &str, name: &str) -> Sim {
         let folder = ServerFolder::at(home.join(format!("servers/{tag}-{name}-0"))).unwrap();
         files::create_folder(&folder.path).unwrap();
-        let disk_full = Rc::default();
+        mishap::clear();
         Sim {
-            engine: start_engine(&folder, START, &disk_full),
+            engine: start_engine(&folder, START).unwrap(),
             now: START,
-            _lock: folder.try_lock().unwrap().unwrap(),
+            lock: folder.try_lock().unwrap(),
             folder,
-            disk_full,
             agents: BTreeMap::new(),
             received: Vec::new(),
             running: Vec::new(),
@@ -139,8 +102,10 @@ impl Sim {
 
     /// As after `kill -9`: clients and server processes go with it.
     pub fn replace_keeper(&mut self) {
-        self.disk_full.set(false);
-        self.engine = start_engine(&self.folder, self.now, &self.disk_full);
+        match start_engine(&self.folder, self.now) {
+            Ok(engine) => self.engine = engine,
+            Err(error) => assert!(mishap::is_dead(), "{error}"),
+        }
         self.agents.values_mut().for_each(|agent| _ = agent.released.get_or_insert(1));
         self.running.clear();
         self.live.clear();
@@ -150,7 +115,7 @@ impl Sim {
     pub fn checkpoint(&mut self) {
         if let Some(size) = self.engine.journal_size() {
             self.engine.compact();
-            checkpoint::save(&self.folder, self.engine.state(), size).unwrap();
+            let _ = checkpoint::save(&self.folder, self.engine.state(), size);
         }
     }
 
@@ -339,7 +304,7 @@ impl Sim {
     pub fn settle(&mut self) {
         for _ in 0..1_000 {
             let effects = self.engine.flush();
-            if effects.is_empty() {
+            if effects.is_empty() || mishap::is_dead() {
                 return;
             }
             effects.into_iter().for_each(|effect| self.perform(effect));
@@ -349,6 +314,7 @@ impl Sim {
 
     fn perform(&mut self, effect: Effect) {
         match effect {
+            _ if !mishap::survives() => {}
             Effect::Spawn(link) if self.engine.has_link(link) => {
                 self.spawns += 1;
                 self.live.push(link);
@@ -469,11 +435,10 @@ pub fn tool(name: &str, reads: bool, arguments: &[&str]) -> Value {
     json!({"name": name, "inputSchema": schema, "annotations": {"readOnlyHint": reads}})
 }
 
-fn start_engine(folder: &ServerFolder, now: Time, full: &Rc<Cell<bool>>) -> Engine<Disk> {
-    let disk = |log| Disk { file: LiveFile::open(log).unwrap(), full: full.clone() };
-    let [lane, journal] = Segments::both(folder).map(disk);
-    let recording = Recording::open(lane, journal, Salt::default()).unwrap();
-    let state = checkpoint::restore(folder).unwrap();
-    let tail = LaneTail::read(folder, &state).unwrap();
-    Engine::start(now, (folder.tag, Salt::default(), 3_999), state, recording, tail)
+fn start_engine(folder: &ServerFolder, now: Time) -> io::Result<Engine<LiveFile>> {
+    let [lane, journal] = Segments::both(folder).map(LiveFile::open);
+    let recording = Recording::open(lane?, journal?, Salt::default())?;
+    let state = checkpoint::restore(folder)?;
+    let tail = LaneTail::read(folder, &state)?;
+    Ok(Engine::start(now, (folder.tag, Salt::default(), 3_999), state, recording, tail))
 }

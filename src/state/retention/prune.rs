@@ -1,6 +1,6 @@
 //! Pruning one server: copy out what is needed, say so, and only then remove the files.
 
-use std::{fs, io};
+use std::io;
 
 use super::marks::credible;
 use super::sieve::Sieve;
@@ -47,9 +47,7 @@ impl Cut {
         let latest = checkpoint::restore(folder)?;
         sieve.want(Wanted::choose(&state, &latest, self.now, self.room));
         self.read_up_to(journal_end.until, Tail::journal(folder, 0), |span, line| {
-            serde_json::from_slice(line)
-                .into_iter()
-                .for_each(|Entry { event, .. }| sieve.sift(span, line, event));
+            Entry::parse(line).into_iter().for_each(|entry| sieve.sift(span, line, entry.event));
         })?;
         let mut kept = sieve.finish(&state, folder.tag, self.expiry);
 
@@ -81,7 +79,7 @@ impl Cut {
         }
         // That of a server which has been pruned to its end holds only what is gone.
         if latest.last_event < journal_end.at && !folder.has_keeper() {
-            let _ = fs::remove_file(folder.checkpoint());
+            let _ = files::remove(&folder.checkpoint());
         }
         lane.trim(lane_end.until, self.worthwhile)?;
         journal.trim(journal_end.until, self.worthwhile)

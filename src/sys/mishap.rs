@@ -1,0 +1,87 @@
+//! Makes one thread's changes to the recording fail or tear, for the tests of what is left then.
+
+use std::cell::Cell;
+use std::io::{self, ErrorKind};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// This one change fails.
+    Glitch,
+    /// No more bytes are taken. Renaming and removing still work.
+    FullDisk,
+    /// Nothing has any effect from here on.
+    Death,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Mishap {
+    pub kind: Kind,
+    /// How many changes go well before it.
+    pub after: usize,
+    /// How much of the write that it strikes is made.
+    pub percent: usize,
+}
+
+#[derive(Clone, Copy)]
+enum Phase {
+    Clear,
+    Planned(Mishap),
+    Struck(Kind),
+}
+
+thread_local! {
+    static PHASE: Cell<Phase> = const { Cell::new(Phase::Clear) };
+}
+
+pub fn plan(mishap: Mishap) {
+    PHASE.set(Phase::Planned(mishap));
+}
+
+pub fn fill_disk() {
+    PHASE.set(Phase::Struck(Kind::FullDisk));
+}
+
+pub fn clear() {
+    PHASE.set(Phase::Clear);
+}
+
+pub fn is_planned() -> bool {
+    matches!(PHASE.get(), Phase::Planned(_))
+}
+
+pub fn is_dead() -> bool {
+    matches!(PHASE.get(), Phase::Struck(Kind::Death))
+}
+
+/// A moment between two changes, at which only a death can come.
+pub fn survives() -> bool {
+    if let Phase::Planned(Mishap { kind: Kind::Death, .. }) = PHASE.get() {
+        let _ = meet(0);
+    }
+    !is_dead()
+}
+
+/// How many of a change's bytes are written. A rename or a removal has none.
+pub(super) fn meet(length: usize) -> io::Result<usize> {
+    match PHASE.get() {
+        Phase::Clear => Ok(length),
+        Phase::Planned(Mishap { kind, after: 0, percent }) => {
+            PHASE.set(Phase::Struck(kind));
+            match (length * percent / 100).min(length.saturating_sub(1)) {
+                0 => meet(length),
+                part => Ok(part),
+            }
+        }
+        Phase::Planned(mishap) => {
+            plan(Mishap { after: mishap.after - 1, ..mishap });
+            Ok(length)
+        }
+        Phase::Struck(Kind::FullDisk) if length == 0 => Ok(0),
+        Phase::Struck(Kind::FullDisk) => Err(ErrorKind::StorageFull.into()),
+        Phase::Struck(Kind::Death) => Err(ErrorKind::Other.into()),
+        Phase::Struck(Kind::Glitch) => {
+            clear();
+            Err(ErrorKind::Other.into())
+        }
+    }
+}
