@@ -36,6 +36,9 @@ mod demo;
 
 mod cli;
 
+#[cfg(test)]
+mod fuzz;
+
 pub use cli::main;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");

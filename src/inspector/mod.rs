@@ -15,7 +15,7 @@ mod processes;
 mod scroller;
 mod terminal;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod tree;
 mod view;
 mod wire;

@@ -12,6 +12,7 @@ use crate::journal::ClientId;
 use crate::rules::Order;
 use crate::rules::tests::Sim;
 use crate::state::Survey;
+use crate::sys::clock::Time;
 use crate::sys::home::Home;
 use crate::wire::lines::Line;
 
@@ -103,6 +104,17 @@ impl Desk {
 
     fn bells(&self) -> usize {
         self.effects.iter().filter(|effect| matches!(effect, Effect::Bell)).count()
+    }
+}
+
+/// Draws every screen, and the details of its first and last rows.
+pub fn browse(survey: Survey, now: Time) {
+    let mut app = App::new(survey, Size::new(100, 24), now);
+    for key in "1\nG2\n2g\n3\n4\n5\n6\n".chars() {
+        let code = if key == '\n' { KeyCode::Enter } else { KeyCode::Char(key) };
+        app.update(Message::Terminal(Event::Key(code.into())));
+        app.refresh(now, &|| true);
+        assert!(!render(&app).contains('\x1b'));
     }
 }
 

@@ -371,7 +371,7 @@ impl Entry {
         routine::read_entry(line).or_else(|| serde_json::from_slice(line).ok())
     }
 
-    pub(super) fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         if routine::write_entry(self, out).is_none() {
             serde_json::to_writer(out, self).expect("an event has only strings and numbers");
         }

@@ -7,6 +7,8 @@ mod keeper;
 mod outbox;
 mod shim;
 mod startup;
+#[cfg(test)]
+pub mod tests;
 mod watch;
 
 pub use http::Serving;

@@ -14,5 +14,5 @@ pub mod lines;
 pub mod mcp;
 pub mod message;
 pub mod outline;
-mod scan;
+pub mod scan;
 pub mod sse;

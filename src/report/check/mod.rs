@@ -6,6 +6,8 @@ mod audit;
 mod flaw;
 mod lane;
 mod slips;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 use std::io::{self, Write};

@@ -7,6 +7,7 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use super::codex::Codex;
@@ -73,11 +74,15 @@ impl Sim {
     }
 
     pub fn in_home(home: &Path, tag: &str, name: &str) -> Sim {
+        Sim::start(home, tag, name).unwrap()
+    }
+
+    pub fn start(home: &Path, tag: &str, name: &str) -> io::Result<Sim> {
         let folder = ServerFolder::at(home.join(format!("servers/{tag}-{name}-0"))).unwrap();
         files::create_folder(&folder.path).unwrap();
         mishap::clear();
-        Sim {
-            engine: start_engine(&folder, START).unwrap(),
+        Ok(Sim {
+            engine: start_engine(&folder, START)?,
             now: START,
             lock: folder.try_lock().unwrap(),
             folder,
@@ -97,7 +102,7 @@ impl Sim {
             name: name.into(),
             last_id: 0,
             _home: None,
-        }
+        })
     }
 
     /// As after `kill -9`: clients and server processes go with it.
@@ -143,6 +148,10 @@ impl Sim {
         };
         let settings = Settings::default().with(&settings).unwrap();
         let arrival = Arrival { settings, door, is_local: true, profiles: Default::default() };
+        self.admit(arrival)
+    }
+
+    pub fn admit(&mut self, arrival: Arrival<'_>) -> ClientId {
         let (client, _) = self.engine.client_attached(self.now, arrival);
         self.agents.insert(client, Agent::default());
         self.settle();
@@ -325,13 +334,13 @@ impl Sim {
                 }
             }
             Effect::ToServer { link, line, .. } if self.live.contains(&link) => {
-                self.serve(link, line.parse().unwrap());
+                self.serve(link, parse(&line));
             }
             Effect::CloseInput(link) if !self.ignores_eof => self.exit(link, Exit::Code(0)),
             Effect::EndGroup(link) => self.exit(link, Exit::Signal(15)),
             Effect::ToClient { client, line, .. } => {
                 self.agent(client).lines += 1;
-                self.agent(client).inbox.push_back(line.parse().unwrap());
+                self.agent(client).inbox.push_back(parse(&line));
             }
             Effect::FindThread { link, thread } => {
                 let known =
@@ -427,6 +436,12 @@ impl Sim {
     pub fn link_state(&self) -> &'static str {
         self.engine.state().links.values().next_back().unwrap().state.word()
     }
+}
+
+/// Some JSON has no `Value`: half a surrogate pair, or a number beyond all floats.
+fn parse(line: &str) -> Value {
+    let check = |_| serde_json::from_str::<IgnoredAny>(line).map(|_| Value::Null);
+    line.parse().or_else(check).unwrap_or_else(|_| panic!("this was passed on: {line}"))
 }
 
 pub fn tool(name: &str, reads: bool, arguments: &[&str]) -> Value {

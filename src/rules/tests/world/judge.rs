@@ -74,6 +74,7 @@ pub struct Judge {
     lane: Tail,
     requests_in_lane: BTreeSet<usize>,
     results_in_lane: BTreeSet<usize>,
+    results_passed_on: BTreeSet<usize>,
 }
 
 pub fn attempt_of(request: &Value) -> Option<usize> {
@@ -100,6 +101,7 @@ impl Judge {
             lane: Tail::lane(&sim.folder, 0),
             requests_in_lane: BTreeSet::new(),
             results_in_lane: BTreeSet::new(),
+            results_passed_on: BTreeSet::new(),
         }
     }
 
@@ -225,6 +227,7 @@ impl Judge {
             if !self.results_in_lane.contains(&source) {
                 self.read_lane();
             }
+            self.results_passed_on.insert(source);
             let is_written = self.results_in_lane.contains(&source);
             assert!(is_written || is_told_of_disk, "{message} came before it was written");
             let source = &mut self.attempts[source];
@@ -270,6 +273,17 @@ impl Judge {
             let is_new_action = call.key.is_some() && same.key.is_some();
             assert!(!is_blind || is_new_action, "{id} blindly repeats {first_id}");
         }
+    }
+
+    /// How many side effects the server has had.
+    pub fn effects(&self) -> usize {
+        self.attempts.iter().map(|attempt| attempt.runs).sum()
+    }
+
+    /// Whether every result that a client has had is in the lane.
+    pub fn is_lane_whole(&mut self) -> bool {
+        self.read_lane();
+        self.results_passed_on.is_subset(&self.results_in_lane)
     }
 
     pub fn close(&self) {

@@ -141,6 +141,7 @@ impl World {
                 let client = self.judge.attempt(attempt).client;
                 (!mishap::is_dead()).then(|| self.kill_client(client))?;
             }
+            Step::CloseInput { .. } if self.layout.clients_over_http => {}
             Step::CloseInput { client } => self.close_input(self.speaking(client)?)?,
             Step::KillClient { client } => {
                 self.kill_client(*self.shims.keys().cycle().nth(client)?)?;
@@ -358,6 +359,7 @@ impl World {
         self.judge.keeper_died(self.sim.engine.has_unwritten());
         match dies_again {
             Some(after) => mishap::plan(Mishap { kind: Kind::Death, after, percent: 50 }),
+            None if mishap::is_planned() => {}
             None => mishap::clear(),
         }
         self.sim.replace_keeper();

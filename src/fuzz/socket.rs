@@ -1,0 +1,98 @@
+//! Both ends of the control socket.
+
+use std::io::Write;
+use std::net::Shutdown;
+
+use proptest::sample::select;
+
+use super::mutation::{mutations, spoil};
+use crate::config::{Settings, Target};
+use crate::control::frame::{self, Kind, Progress};
+use crate::control::{Hello, Launch, Request, line};
+use crate::journal::{ClientId, OpNumber};
+use crate::proxy;
+use crate::rules::tests::Sim;
+use crate::rules::{Mark, Order, Resume};
+use crate::seeds;
+use crate::sys::process::Inheritance;
+use crate::sys::socket::Stream;
+
+fn conversations() -> Vec<Vec<u8>> {
+    let launch = Launch {
+        name: "files".into(),
+        target: Target::Command(vec!["a".into()]),
+        cwd: "/".into(),
+        environment: Vec::new(),
+        inheritance: Inheritance::current(),
+        settings: Settings::default(),
+        resume: Some(Resume {
+            client: ClientId(1),
+            last_op: OpNumber(3),
+            open: [OpNumber(3)].into(),
+        }),
+    };
+    let call = br#"{"jsonrpc":"2.0","id":7,"method":"tools/call","params":{"name":"write"}}"#;
+    let frames = [
+        frame::encode(Kind::Stdin, call),
+        frame::encode(Kind::Writing, &1_u64.to_le_bytes()),
+        frame::encode(Kind::StdinClosed, &[]),
+        frame::encode(Kind::StdoutClosed, &0_u64.to_le_bytes()),
+    ];
+    let op = OpNumber(3);
+    let orders = [
+        Order::Replay(op),
+        Order::Rerun(op, Some(r#"{"path":"b"}"#.into())),
+        Order::Cancel(op),
+        Order::Dismiss(vec![op]),
+        Order::Input(op, "y".into()),
+        Order::Watch(op),
+        Order::HandBack(op),
+        Order::Resume("thread".into(), Vec::new()),
+        Order::Pin("carrier".into()),
+    ];
+    let attach = [line(&Request::Attach(launch.into())), frames.concat()].concat();
+    let requests = orders.map(|order| line(&Request::Order(order))).into_iter();
+    let hello = Hello { pid: 1, ..Hello::ours() };
+    requests.chain(vec![attach; 9]).map(|request| [line(&hello), request].concat()).collect()
+}
+
+#[test]
+fn a_keeper_outlives_whatever_is_said_on_its_socket() {
+    let all = conversations();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    seeds::for_each(
+        500,
+        &(select(Vec::from_iter(0..all.len())), mutations()),
+        |(pick, mutations)| {
+            let (mut peer, keeper) = Stream::pair().unwrap();
+            peer.write_all(&spoil(&*all[pick], &mutations)).unwrap();
+            peer.shutdown(Shutdown::Write).unwrap();
+
+            let mut sim = Sim::new();
+            let agent = sim.connect(&[]);
+            sim.lose(agent, "write", "a");
+            sim.replace_keeper();
+            runtime.block_on(proxy::tests::hear_out(keeper, &mut sim));
+            let agent = sim.connect(&[]);
+            assert_eq!(sim.complete(agent, "read", "z")["result"]["content"][0]["text"], "done");
+        },
+    );
+}
+
+#[test]
+fn a_shim_takes_only_whole_frames() {
+    let mark = Mark { last_op: OpNumber(9), opened: vec![OpNumber(9)], closed: vec![OpNumber(8)] };
+    let mut frames = frame::encode(Kind::Stdout, b"{}\n");
+    Progress { client: ClientId(1), consumed: 80, mark }.write(&mut frames);
+    seeds::for_each(2_000, &mutations(), |mutations| {
+        let bytes = spoil(&*frames, &mutations);
+        let (mut rest, mut again) = (&bytes[..], Vec::new());
+        while let mut payload = Vec::new()
+            && let Ok(kind) = frame::read(&mut rest, &mut payload)
+        {
+            again.extend(frame::encode(kind, &payload));
+            Progress::parse(&payload).inspect(|progress| Resume::default().advance(&progress.mark));
+        }
+        assert!(bytes.starts_with(&again));
+    });
+}

@@ -1,0 +1,37 @@
+//! The keeper's end of its socket, in front of the simulated keeper, which starts no process.
+
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+
+use super::{Input, connection};
+use crate::rules::tests::Sim;
+use crate::rules::{Arrival, Door};
+use crate::sys::socket::Stream;
+use crate::wire::lines::Line;
+
+/// Returns once the connection has ended.
+pub async fn hear_out(stream: Stream, sim: &mut Sim) {
+    stream.set_nonblocking(true).unwrap();
+    let ((inbox, mut inputs), mut shims) = (mpsc::channel(1), Vec::new());
+    tokio::spawn(connection::serve(UnixStream::from_std(stream).unwrap(), inbox));
+    loop {
+        match inputs.recv().await.expect("a connection says that it has finished") {
+            Input::Finished => return,
+            Input::Order(order, reply) => _ = reply.send(sim.act(order).map_err(|e| e.to_string())),
+            Input::Attach(launch, mut shim) => {
+                let resume = launch.resume.filter(|resume| sim.engine.can_resume(resume));
+                let door = Door::Stdio { environment: &launch.environment, resume };
+                let (settings, profiles) = (launch.settings, Default::default());
+                shim.admit(Ok(sim.admit(Arrival { settings, door, is_local: true, profiles })));
+                shims.push(shim);
+            }
+            Input::FromClient(client, bytes) => {
+                sim.engine.client_line(sim.now, client, Line::Whole(&bytes));
+            }
+            Input::StdinClosed(client) => sim.close_input(client),
+            Input::ClientGone(client, lines) => sim.engine.client_gone(sim.now, client, lines),
+            _ => {}
+        }
+        sim.settle();
+    }
+}

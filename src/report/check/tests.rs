@@ -1,0 +1,100 @@
+//! Every write, rename and removal of one eventful session fails or tears in turn.
+
+use super::{Rules, Verdict};
+use crate::rules::tests::world::{Layout, Step, World};
+use crate::state::Survey;
+use crate::state::filter::Filter;
+use crate::sys::clock::Time;
+use crate::sys::mishap::{self, Kind, Mishap};
+
+const fn write(path: usize) -> Step {
+    Step::Call { client: 0, path, reads: false, keyed: false }
+}
+
+const FINISH: Step = Step::Finish { running: 0 };
+const TIME_OUT: Step = Step::Cancel { call: 0, timed_out: true };
+
+const SESSION: [Step; 23] = [
+    write(0),
+    FINISH,
+    Step::Checkpoint,
+    write(1),
+    TIME_OUT,
+    FINISH,
+    Step::Seal,
+    Step::Retry { client: 0, call: 0 },
+    write(2),
+    Step::KillKeeper { again: None },
+    write(0),
+    TIME_OUT,
+    FINISH,
+    Step::Wait("3s"),
+    Step::Call { client: 0, path: 1, reads: true, keyed: false },
+    FINISH,
+    Step::Prune { seconds: 1 },
+    Step::Retry { client: 0, call: 1 },
+    Step::Wait("3s"),
+    Step::Prune { seconds: 0 },
+    Step::Retry { client: 0, call: 3 },
+    write(1),
+    FINISH,
+];
+/// So many steps make a recording that `check` passes.
+const UNBLEMISHED: usize = 8;
+
+/// Absent where the steps make fewer changes than the mishap waits for.
+fn live_through(steps: &[Step], mishap: Mishap) -> Option<World> {
+    let mut world = World::new(Layout::default());
+    mishap::plan(mishap);
+    steps.iter().for_each(|step| world.take(*step));
+    (!mishap::is_planned()).then_some(world)
+}
+
+fn for_each_mishap(steps: &[Step], mut test: impl FnMut(World)) -> usize {
+    let mut count = 0;
+    for kind in [Kind::Glitch, Kind::FullDisk, Kind::Death] {
+        // The last loses only the line feed.
+        for percent in [0, 50, 100] {
+            let mishaps = (0..).map(|after| Mishap { kind, after, percent });
+            let mishaps = mishaps.inspect(|mishap| println!("{mishap:?}"));
+            count += mishaps.map_while(|it| live_through(steps, it)).map(&mut test).count();
+        }
+    }
+    count
+}
+
+/// Says whether it passes, having made sure that it then knows all that happened.
+fn check(world: &mut World) -> bool {
+    world.sim.lock = None;
+    let mut survey = Survey::load(world.sim.folder.home(), None).unwrap();
+    let server = &survey.servers[0];
+    assert_eq!(server.fault, None);
+    let sent = server.state.operations().iter().filter(|op| op.subject.tool.is_some());
+    let effects = sent.filter(|op| op.receipt().is_some() || op.needs_person()).count();
+    let verdict = Verdict::of(&mut survey, &Filter::default(), &Rules::default(), Time::now());
+    let passed = verdict.unwrap().passed;
+    assert!(!passed || effects >= world.judge.effects() && world.judge.is_lane_whole());
+    passed
+}
+
+#[test]
+fn what_is_left_opens_and_the_promises_hold() {
+    let count = for_each_mishap(&SESSION, |mut world| {
+        // Room comes too late for what this keeper has not written.
+        world.take(Step::KillKeeper { again: None });
+        world.take(Step::Prune { seconds: 0 });
+        world.end();
+        check(&mut world);
+    });
+    assert!(count > 9 * 50, "only {count} mishaps were tried");
+}
+
+#[test]
+fn check_passes_only_where_nothing_is_missing() {
+    let mut passes = 0;
+    let count = for_each_mishap(&SESSION[..UNBLEMISHED], |mut world| {
+        world.sim.engine.stop(world.sim.now);
+        passes += usize::from(check(&mut world));
+    });
+    assert!(passes > 0 && passes < count, "{passes} of {count} pass");
+}
