@@ -88,7 +88,7 @@ fn a_damaged_home_can_be_read_and_pruned_and_recorded_in() {
 
         let Ok(mut sim) = Sim::start(home.path(), "a", "files") else { return };
         let agent = sim.connect(&[]);
-        assert_eq!(sim.complete(agent, "write", "new")["result"]["content"][0]["text"], "done");
+        assert_eq!(sim.complete(agent, "read", "new")["result"]["content"][0]["text"], "done");
         let _ = sim.engine.recording().seal();
         let _ = sim.sweep(Duration::ZERO, 64 << 10);
     });

@@ -69,7 +69,9 @@ impl<M: Medium> Engine<M> {
         if waiting.is_none() {
             let crossed = answered
                 .is_some_and(|(_, at)| timed_out && !is_abort || self.now.since(at) <= CROSSING);
-            let is_news = operation.gave_up().is_none_or(|how| how == GiveUp::Inferred);
+            // The next keeper delivers what was lost with the last one.
+            let is_news = operation.state == OpState::Delivered
+                || operation.gave_up().is_none_or(|how| how == GiveUp::Inferred);
             self.record(record.about(op).withheld("the request has been answered"), note.line);
             if crossed && is_news {
                 self.emit(Event::GaveUp { op, how, reason });

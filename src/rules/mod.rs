@@ -192,11 +192,14 @@ impl<M: Medium> Engine<M> {
         let last_op = tail.last_op.max(engine.state.last_op);
         engine.emit(Event::KeeperStarted { pid, version: crate::VERSION.into(), last_op });
         for (op, outcome, response) in tail.responses {
-            if engine.state.operation(op).is_some_and(|op| op.state.is_open()) {
+            let Some(open) = engine.state.operation(op).filter(|op| op.state.is_open()) else {
+                continue;
+            };
+            if open.gave_up().is_none() {
                 let reason = Some("the keeper died".into());
                 engine.emit(Event::GaveUp { op, how: GiveUp::Disconnected, reason });
-                engine.emit(Event::Lost { op, outcome, response });
             }
+            engine.emit(Event::Lost { op, outcome, response });
         }
         engine.state.after_keeper_death().into_iter().for_each(|event| engine.emit(event));
         engine

@@ -1,5 +1,7 @@
 //! Every write, rename and removal of one eventful session fails or tears in turn.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use super::{Rules, Verdict};
 use crate::rules::tests::world::{Layout, Step, World};
 use crate::state::Survey;
@@ -55,9 +57,13 @@ fn for_each_mishap(steps: &[Step], mut test: impl FnMut(World)) -> usize {
     for kind in [Kind::Glitch, Kind::FullDisk, Kind::Death] {
         // The last loses only the line feed.
         for percent in [0, 50, 100] {
-            let mishaps = (0..).map(|after| Mishap { kind, after, percent });
-            let mishaps = mishaps.inspect(|mishap| println!("{mishap:?}"));
-            count += mishaps.map_while(|it| live_through(steps, it)).map(&mut test).count();
+            for mishap in (0..).map(|after| Mishap { kind, after, percent }) {
+                let run = AssertUnwindSafe(|| live_through(steps, mishap).map(&mut test));
+                let Some(()) = catch_unwind(run).unwrap_or_else(|_| panic!("{mishap:?}")) else {
+                    break;
+                };
+                count += 1;
+            }
         }
     }
     count

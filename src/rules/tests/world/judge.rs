@@ -269,7 +269,11 @@ impl Judge {
             }
             assert!(call.key.is_none() || call.key != same.key, "{id} has the key of {first_id}");
             let was_given_up = first.ended.is_some_and(|step| step < repeat.sent.0);
-            let is_blind = was_given_up && !first.is_known && !first.is_excused;
+            // A retry that was only observed stands for the warning that it would have had.
+            let is_observed =
+                |it: &Attempt| it.observes && it.call.is_some_and(|c| c.is_like(call));
+            let is_known = first.is_known || self.attempts[first_id..].iter().any(is_observed);
+            let is_blind = was_given_up && !is_known && !first.is_excused;
             let is_new_action = call.key.is_some() && same.key.is_some();
             assert!(!is_blind || is_new_action, "{id} blindly repeats {first_id}");
         }
