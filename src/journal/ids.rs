@@ -12,7 +12,18 @@ macro_rules! counter {
         $(#[$doc])*
         #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[derive(Serialize, Deserialize)]
+        #[serde(try_from = "u64")]
         pub struct $name(pub $number);
+
+        /// Leaves room to count on from whatever a damaged file says.
+        impl TryFrom<u64> for $name {
+            type Error = &'static str;
+
+            fn try_from(number: u64) -> Result<$name, Self::Error> {
+                let number = <$number>::try_from(number).ok().filter(|n| *n < <$number>::MAX / 2);
+                number.map($name).ok_or("the number is too large")
+            }
+        }
 
         impl $name {
             pub fn next(self) -> $name {

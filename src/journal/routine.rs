@@ -4,7 +4,7 @@
 use compact_str::CompactString;
 
 use super::lane::Record;
-use super::{ClientId, Entry, Event, OpNumber, Party, Span};
+use super::{Entry, Event, Party, Span};
 use crate::sys::clock::Time;
 use crate::wire::mcp::Outcome;
 
@@ -129,13 +129,13 @@ pub(super) fn read_entry(line: &[u8]) -> Option<Entry> {
     let rest = &mut Rest(line);
     let at = Time(rest.after(r#"{"at":"#)?.number()?);
     if let Some(rest) = rest.after(r#","delivered":{"op":"#) {
-        let op = OpNumber(rest.number()?);
+        let op = rest.number()?;
         let response = rest.after(r#","outcome":"ok","response":"#)?.span()?;
         return Some(Entry { at, event: Event::Delivered { op, outcome: Outcome::Ok, response } });
     }
     let event = Event::Began {
-        op: OpNumber(rest.after(r#","began":{"op":"#)?.number()?),
-        client: ClientId(rest.after(r#","client":"#)?.number()?),
+        op: rest.after(r#","began":{"op":"#)?.number()?,
+        client: rest.after(r#","client":"#)?.number()?,
         method: rest.after(r#","method":""#)?.word()?,
         tool: Some(rest.after(r#"","tool":""#)?.word()?),
         conversation: match rest.after(r#"","conversation":""#) {

@@ -148,11 +148,10 @@ impl Judge {
         self.gone(client);
     }
 
-    /// Its connection went with the keeper, and so may an answer that was on its way.
-    pub fn cut_off(&mut self, client: usize) {
+    /// Its connection has ended with a keeper, and an answer may have been on its way.
+    pub fn excuse(&mut self, client: usize) {
         let waiting = self.attempts.iter_mut().filter(|it| it.client == client && !it.is_answered);
         waiting.for_each(|attempt| attempt.is_excused = true);
-        self.gone(client);
     }
 
     pub fn keeper_died(&mut self, has_unwritten: bool) {

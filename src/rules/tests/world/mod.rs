@@ -368,10 +368,16 @@ impl World {
             if mishap::is_dead() {
                 self.shims.insert(client, shim);
             } else if self.layout.clients_over_http || !is_known {
-                self.judge.cut_off(client);
+                self.judge.excuse(client);
+                self.judge.gone(client);
             } else {
                 shim.id = attach(&mut self.sim, &shim.setup, shim.resume.clone());
-                shim.unconsumed.iter().for_each(|line| self.sim.send(shim.id, line.clone()));
+                for line in &shim.unconsumed {
+                    match self.sim.agent(shim.id).released {
+                        Some(_) => self.judge.excuse(client),
+                        None => self.sim.send(shim.id, line.clone()),
+                    }
+                }
                 if shim.has_ended {
                     self.sim.close_input(shim.id);
                 }
