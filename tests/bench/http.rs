@@ -6,8 +6,9 @@ use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
 
-use super::peers::Answers;
-use super::{LANEWATCH, ROUNDS, command, median, resident_mib, stop, timed};
+use crate::home::{Home, LANEWATCH};
+use crate::measure::{ROUNDS, alternate, compare, report_memory, timed};
+use crate::peers::Answers;
 
 const SESSIONS: usize = 200;
 const CALL: &str = r#"{"name":"work","arguments":{"size":8}}"#;
@@ -89,12 +90,11 @@ impl Client {
 }
 
 pub fn round_trips() {
-    println!("\n{:24}{:>12}{:>12}{:>8}", "over HTTP", "direct", "serve --url", "ratio");
     for work in ["0", "100", "500"] {
-        let home = tempfile::tempdir().unwrap();
+        let home = Home::new();
         let start = |program: &std::ffi::OsStr, arguments: &[&str]| {
-            let mut command = command(program, home.path());
-            let mut child = command.args(arguments).stderr(Stdio::piped()).spawn().unwrap();
+            let mut child =
+                home.command(program, arguments).stderr(Stdio::piped()).spawn().unwrap();
             let mut line = String::new();
             BufReader::new(child.stderr.as_mut().unwrap()).read_line(&mut line).unwrap();
             (child, line.split('/').nth(2).unwrap().to_owned())
@@ -106,14 +106,9 @@ pub fn round_trips() {
             start(LANEWATCH.as_ref(), &["serve", "--listen", "0", "--url", &url]);
 
         let mut clients = [&direct, &through].map(|address| Client::connect(address, 0));
-        let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..ROUNDS {
-            for (client, times) in clients.iter_mut().zip(&mut times) {
-                times.extend((0..500).map(|_| timed(|| _ = client.request("tools/call", CALL))));
-            }
-        }
-        let ([direct, ours], name) = (times.map(median), format!("server works {work} µs"));
-        println!("{name:24}{direct:>12.1?}{ours:>12.1?}{:>7.2}×", ours.div_duration_f64(direct));
+        let call = |client: &mut Client| timed(|| _ = client.request("tools/call", CALL));
+        let name = format!("serve --url, a server that works {work} µs");
+        compare(&name, "direct", alternate(&mut clients, (ROUNDS, 500), call));
 
         if work == "100" {
             let mut crowd: Vec<_> = (1..=SESSIONS).map(|n| Client::connect(&through, n)).collect();
@@ -122,10 +117,9 @@ pub fn round_trips() {
                     scope.spawn(|| (0..20).for_each(|_| _ = client.request("tools/call", CALL)));
                 }
             });
-            let memory = resident_mib(&proxy.id().to_string());
-            println!("{:36}{memory:>8.1} MiB", format!("{SESSIONS} busy sessions"));
+            report_memory(&format!("serve, {SESSIONS} busy sessions"), &[proxy.id()]);
         }
-        stop(home.path());
+        home.stop();
         server.kill().unwrap();
         [&mut server, &mut proxy].into_iter().for_each(|child| _ = child.wait());
     }

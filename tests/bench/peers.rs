@@ -8,12 +8,22 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::measure::timed;
+
 /// Payloads are source code, whose quotes and line breaks cost a parser more than filler does.
-pub const SOURCE: &str = include_str!("overhead.rs");
+const SOURCE: &str = include_str!("http.rs");
+
+/// The server writes each answer by itself, as the SDKs do, or all that one read asks for at once.
+pub const PLAIN: &str = "plain";
+pub const BATCHING: &str = "batching";
 
 pub const DELTAS: usize = 100_000;
 const THREAD: &str = r#""threadId":"01a2add0-647a-7952-a6fe-1227d2484e7a""#;
 const BUFFER: usize = 64 << 10;
+
+pub fn source_as_json(size: usize) -> String {
+    serde_json::Value::from(SOURCE.chars().cycle().take(size).collect::<String>()).to_string()
+}
 
 pub struct Client {
     process: Child,
@@ -23,73 +33,95 @@ pub struct Client {
 }
 
 impl Client {
-    fn spawn(command: &mut Command) -> Client {
-        let mut process = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::null())
-            .spawn()
-            .unwrap();
+    fn spawn(mut command: Command) -> Client {
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut process = command.spawn().unwrap();
         let answers = BufReader::with_capacity(BUFFER, process.stdout.take().unwrap());
         Client { process, answers, line: Vec::new(), last_id: 0 }
     }
 
     /// Of an app-server.
-    pub fn host(command: &mut Command) -> Client {
+    pub fn host(command: Command) -> Client {
         let mut host = Client::spawn(command);
         host.exchange(1, "initialize", r#"{"clientInfo":{"name":"bench"}}"#);
         host
     }
 
     pub fn turn(&mut self) -> Duration {
-        let start = Instant::now();
-        self.exchange(1, "turn/start", &format!("{{{THREAD}}}"));
-        for _ in 0..DELTAS {
-            self.line.clear();
-            assert!(self.answers.read_until(b'\n', &mut self.line).unwrap() > 0);
-        }
-        start.elapsed()
+        let asked = self.exchange(1, "turn/start", &format!("{{{THREAD}}}"));
+        asked + timed(|| self.read_answers(DELTAS))
     }
 
-    pub fn connect(command: &mut Command) -> Client {
-        let mut client = Client::spawn(command);
-        client.exchange(
-            1,
-            "initialize",
-            r#"{"protocolVersion":"2025-11-25","clientInfo":{"name":"bench"}}"#,
-        );
+    /// With the time that it took.
+    pub fn first_answer(command: Command) -> (Client, Duration) {
+        let (start, mut client) = (Instant::now(), Client::spawn(command));
+        let me = r#""capabilities":{},"clientInfo":{"name":"bench","version":"1"}"#;
+        client.exchange(1, "initialize", &format!(r#"{{"protocolVersion":"2025-11-25",{me}}}"#));
+        (client, start.elapsed())
+    }
+
+    pub fn connect(command: Command) -> Client {
+        let (mut client, _) = Client::first_answer(command);
         client.exchange(1, "tools/list", "{}");
         client
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
+    pub fn requests(&self) -> u64 {
+        self.last_id
+    }
+
     /// Sends `count` calls at once, each for a result of `size` bytes, and reads every answer.
     pub fn call(&mut self, count: usize, size: usize, payload: &str) -> Duration {
-        let params =
-            format!(r#"{{"name":"work","arguments":{{"size":{size},"content":{payload}}}}}"#);
-        let time = self.exchange(count, "tools/call", &params);
+        let time = self.exchange(count, "tools/call", &call_params(size, payload));
         assert!(self.line.len() > size && self.line.ends_with(b"\"done\":true}}\n"));
         time
     }
 
-    fn exchange(&mut self, count: usize, method: &str, params: &str) -> Duration {
-        let mut requests = Vec::new();
-        for _ in 0..count {
-            self.last_id += 1;
-            let id = self.last_id;
-            writeln!(
-                requests,
-                r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#
-            )
-            .unwrap();
-        }
-        let start = Instant::now();
-        self.process.stdin.as_mut().unwrap().write_all(&requests).unwrap();
+    /// The same, but reads nothing.
+    pub fn begin(&mut self, count: usize, size: usize, payload: &str) {
+        let requests = self.compose(count, "tools/call", &call_params(size, payload));
+        self.send(&requests);
+    }
+
+    pub fn read_answers(&mut self, count: usize) {
         for _ in 0..count {
             self.line.clear();
             assert!(self.answers.read_until(b'\n', &mut self.line).unwrap() > 0);
         }
-        start.elapsed()
     }
+
+    pub fn quit(&mut self) {
+        self.process.wait().unwrap();
+    }
+
+    fn exchange(&mut self, count: usize, method: &str, params: &str) -> Duration {
+        let requests = self.compose(count, method, params);
+        timed(|| {
+            self.send(&requests);
+            self.read_answers(count);
+        })
+    }
+
+    fn compose(&mut self, count: usize, method: &str, params: &str) -> String {
+        let request = |_| {
+            self.last_id += 1;
+            let id = self.last_id;
+            format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{params}}}"#) + "\n"
+        };
+        (0..count).map(request).collect()
+    }
+
+    fn send(&mut self, requests: &str) {
+        self.process.stdin.as_mut().unwrap().write_all(requests.as_bytes()).unwrap();
+    }
+}
+
+fn call_params(size: usize, payload: &str) -> String {
+    format!(r#"{{"name":"work","arguments":{{"size":{size},"content":{payload}}}}}"#)
 }
 
 impl Drop for Client {
@@ -121,8 +153,7 @@ impl Answers {
         let make = |size: &Option<usize>| match size {
             None => r#"{"tools":[{"name":"work","inputSchema":{"type":"object"}}]}"#.to_owned(),
             Some(size) => {
-                let text: String = SOURCE.chars().cycle().take(*size).collect();
-                let text = serde_json::Value::from(text);
+                let text = source_as_json(*size);
                 format!(r#"{{"content":[{{"type":"text","text":{text}}}],"done":true}}"#)
             }
         };
@@ -132,14 +163,13 @@ impl Answers {
     }
 }
 
-/// Answers all the requests that one read brings in one write.
-pub fn serve() {
+pub fn serve(batches: bool) {
     let (mut input, mut output) =
         (BufReader::with_capacity(BUFFER, unbuffered(io::stdin())), unbuffered(io::stdout()));
     let (mut line, mut batch, mut answers) = (Vec::new(), Vec::new(), Answers::default());
     while input.read_until(b'\n', &mut line).unwrap() > 0 {
         answers.write(&line, &mut batch);
-        if input.buffer().is_empty() {
+        if !batches || input.buffer().is_empty() || batch.len() > BUFFER {
             output.write_all(&batch).unwrap();
             batch.clear();
         }
@@ -158,7 +188,7 @@ fn stream_deltas(output: &mut File) {
     (0..DELTAS).for_each(|_| output.write_all(delta.as_bytes()).unwrap());
 }
 
-pub fn relay(log: &str) {
+pub fn relay(log: &str, server: &[&str]) {
     let log = File::options().append(true).create(true).open(log).unwrap();
     let copy = |from: &mut dyn Read, to: &mut dyn Write| {
         let mut buffer = vec![0; BUFFER];
@@ -167,9 +197,9 @@ pub fn relay(log: &str) {
             to.write_all(&buffer[..length]).unwrap();
         }
     };
-    let mut server = Command::new(std::env::current_exe().unwrap());
+    let mut command = Command::new(server[0]);
     let mut server =
-        server.arg("server").stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        command.args(&server[1..]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     let (mut to_server, mut from_server) =
         (server.stdin.take().unwrap(), server.stdout.take().unwrap());
     thread::scope(|scope| {

@@ -1,0 +1,131 @@
+//! What a long history costs the keeper, the commands and the inspector. Needs `jq`.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+use std::time::Duration;
+
+use crate::home::{Home, LANEWATCH, own_server};
+use crate::measure::{ROUNDS, alternate, compare, cpu_time, median, report_memory, timed};
+use crate::peers::{BATCHING, Client};
+
+const IDLING: Duration = Duration::from_secs(10);
+
+pub fn run() {
+    let (empty, home) = (Home::new(), Home::new());
+    let mut client = Client::connect(home.shim(&home.scripted(&own_server(BATCHING))));
+    let (keeper, folder) = home.keeper();
+    let pids = [client.pid(), keeper];
+    let mut record =
+        |count| (0..count / 50).for_each(|_| _ = client.call(50, 8, r#""src/app.ts""#));
+    report_memory("shim and keeper, idle", &pids);
+    record(20_000);
+    let [check, stats, export] = read_all(&home);
+    record(180_000);
+    let names = ["check", "stats", "export"].map(|name| format!("{name} on 200,000 operations"));
+    for ((name, short), long) in names.iter().zip([check, stats, export]).zip(read_all(&home)) {
+        compare(name, "20,000", [short, long]);
+    }
+    list(&home);
+    record(800_000);
+    report_memory("shim and keeper, after a million calls", &pids);
+    home.stop();
+
+    start("start, a server that is ready at once", &own_server(BATCHING), &empty, &home);
+    match python_server(&empty) {
+        Some(server) => start("start, a server on the Python SDK", &server, &empty, &home),
+        None => println!("For a start with a Python server, run tests/interop/run first."),
+    }
+    inspect(&home, &folder);
+}
+
+fn time_of(command: &mut Command) -> Duration {
+    timed(|| assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{command:?}"))
+}
+
+fn read_all(home: &Home) -> [Duration; 3] {
+    let commands = [&["check"][..], &["stats"], &["export", "--format", "jsonl"]];
+    commands
+        .map(|words| median((0..3).map(|_| time_of(&mut home.command(LANEWATCH, words))).collect()))
+}
+
+fn jq(program: &str, files: &[PathBuf]) -> Command {
+    let mut jq = Command::new("jq");
+    jq.args(["-c", program]).args(files);
+    jq
+}
+
+fn list(home: &Home) {
+    let [all, five] = ["all.jsonl", "five.jsonl"].map(|name| [home.path(name)]);
+    fs::write(&all[0], home.lanewatch(&["ops", "--json"])).unwrap();
+    let mut cut = jq("{id, server, method, tool, state}", &all);
+    assert!(
+        cut.stdout(File::create(&five[0]).unwrap()).status().expect("jq is installed").success()
+    );
+    let mut commands = [jq(".", &five), home.command(LANEWATCH, &["ops", "--json"])];
+    compare("ops --json on 200,000 operations", "jq", alternate(&mut commands, (5, 1), time_of));
+}
+
+fn python_server(home: &Home) -> Option<Vec<OsString>> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let python =
+        Some(root.join("target/interop/python/bin/python")).filter(|path| path.exists())?;
+    let script = root.join("tests/interop/python/witness.py");
+    Some(vec![python.into(), script.into(), home.path("").into()])
+}
+
+/// Up to the first answer, with no keeper running.
+fn start(name: &str, server: &[OsString], empty: &Home, long: &Home) {
+    let mut sides = [(empty, false), (empty, true), (long, true)];
+    let [direct, fresh, old] = alternate(&mut sides, (ROUNDS, 1), |&mut (home, is_wrapped)| {
+        let server = home.scripted(server);
+        let command =
+            if is_wrapped { home.shim(&server) } else { home.command(&server[0], &server[1..]) };
+        let (mut client, time) = Client::first_answer(command);
+        client.quit();
+        home.stop();
+        time
+    });
+    compare(name, "direct", [direct, fresh]);
+    compare("the same, after a million operations", "direct", [direct, old]);
+}
+
+fn inspect(home: &Home, folder: &Path) {
+    let until = |home: &Home, shown: &str| {
+        let mut inspector = None;
+        timed(|| inspector.insert(home.inspector()).see(&[shown]))
+    };
+    let first = alternate(&mut [&Home::new(), home], (ROUNDS, 1), |home| until(home, "Overview"));
+    compare("inspector, first frame on a million", "an empty home", first);
+
+    let files = fs::read_dir(folder).unwrap().flatten().map(|file| file.path());
+    let is_journal = |path: &PathBuf| path.to_string_lossy().contains("/journal.");
+    let mut jq = jq(".", &files.filter(is_journal).collect::<Vec<_>>());
+    let loaded = median((0..5).map(|_| until(home, "● live")).collect());
+    compare("inspector, all loaded", "jq on the journal", [time_of(&mut jq), loaded]);
+
+    let mut inspector = home.inspector();
+    inspector.see(&["● live"]);
+    let pid = inspector.child.process_id().unwrap();
+    let before = cpu_time(pid);
+    thread::sleep(IDLING);
+    let share = (cpu_time(pid) - before).div_duration_f64(IDLING);
+    println!("{:44}{:>8.2}% of a core", "inspector, idle", 100.0 * share);
+
+    let mut answer = |keys: &str, shown: &str| {
+        timed(|| {
+            inspector.press(keys);
+            inspector.see(&[shown]);
+        })
+    };
+    answer("2", "following");
+    let keys = (0..ROUNDS).flat_map(|_| [answer("g", "G to follow"), answer("G", "following")]);
+    println!("{:44}{:>9.1?}", "inspector, from a key to the screen", median(keys.collect()));
+    let search = answer("/absent\r", "Nothing matches");
+    println!("{:44}{search:>9.1?}", "inspector, a search of all payloads");
+    answer("6", "Wire (");
+    answer("", "following");
+    report_memory("inspector, after every screen", &[pid]);
+}
