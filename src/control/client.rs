@@ -98,7 +98,7 @@ fn reach(folder: &ServerFolder) -> Result<Greeted> {
 fn greet(folder: &ServerFolder, patience: Duration) -> io::Result<Greeted> {
     let stream = socket::connect(&folder.socket())?;
     stream.set_read_timeout(Some(patience))?;
-    let mut stream = BufReader::with_capacity(256 << 10, stream);
+    let mut stream = BufReader::new(stream);
     let hello = exchange(&mut stream, &Hello::ours())?;
     Ok(Greeted { stream, hello })
 }

@@ -1,6 +1,6 @@
 //! What passes between a shim and its keeper: a kind, a length, and that many bytes.
 
-use std::io::{self, BufRead, Read};
+use std::io;
 
 use crate::journal::{ClientId, OpNumber};
 use crate::rules::Mark;
@@ -50,19 +50,11 @@ pub fn parse_header(header: [u8; HEADER]) -> io::Result<(Kind, usize)> {
     Ok((kind, u32::from_le_bytes(length) as usize))
 }
 
-/// Appends one whole frame's payload, so that a keeper that dies in the middle of it tears no line.
-pub fn read(stream: &mut impl BufRead, payload: &mut Vec<u8>) -> io::Result<Kind> {
-    let mut header = [0; HEADER];
-    stream.read_exact(&mut header)?;
-    let (kind, length) = parse_header(header)?;
-    payload.reserve(length);
-    let mut rest = stream.take(length as u64);
-    while let piece @ [_, ..] = rest.fill_buf()? {
-        payload.extend_from_slice(piece);
-        let taken = piece.len();
-        rest.consume(taken);
-    }
-    if rest.limit() == 0 { Ok(kind) } else { Err(io::ErrorKind::UnexpectedEof.into()) }
+/// The first frame, once all of it is there, so that a keeper that dies within it tears no line.
+pub fn first(bytes: &[u8]) -> io::Result<Option<(Kind, &[u8])>> {
+    let Some((header, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    let (kind, length) = parse_header(*header)?;
+    Ok(rest.get(..length).map(|payload| (kind, payload)))
 }
 
 /// How far the keeper has come with a client.

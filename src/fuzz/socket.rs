@@ -87,11 +87,10 @@ fn a_shim_takes_only_whole_frames() {
     seeds::for_each(2_000, &mutations(), |mutations| {
         let bytes = spoil(&*frames, &mutations);
         let (mut rest, mut again) = (&bytes[..], Vec::new());
-        while let mut payload = Vec::new()
-            && let Ok(kind) = frame::read(&mut rest, &mut payload)
-        {
-            again.extend(frame::encode(kind, &payload));
-            Progress::parse(&payload).inspect(|progress| Resume::default().advance(&progress.mark));
+        while let Ok(Some((kind, payload))) = frame::first(rest) {
+            rest = &rest[frame::HEADER + payload.len()..];
+            again.extend(frame::encode(kind, payload));
+            Progress::parse(payload).inspect(|progress| Resume::default().advance(&progress.mark));
         }
         assert!(bytes.starts_with(&again));
     });

@@ -7,8 +7,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::log::Log;
 use super::redact::Redaction;
-use super::{LinkId, OpNumber, Secret, routine};
+use super::{LinkId, Medium, OpNumber, Secret, routine};
 use crate::sys::clock::Time;
 
 /// Where a line stands in its file: its offset, and its length without the line feed.
@@ -75,7 +76,7 @@ pub struct Record<'a> {
     /// The exact bytes of a `text` that is not UTF-8.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub base64: Option<String>,
-    /// Written by [`Record::write`], which saves parsing it again to make a `RawValue`.
+    /// Written by [`Record::push`], which saves parsing it again to make a `RawValue`.
     #[serde(borrow, skip_serializing)]
     pub message: Option<&'a RawValue>,
 }
@@ -139,16 +140,17 @@ impl<'a> Record<'a> {
         Record { text: Some(text), base64, ..self }
     }
 
-    pub(super) fn write(&self, message: Option<&[u8]>, out: &mut Vec<u8>) {
-        if routine::write_head(self, out).is_none() {
-            serde_json::to_writer(&mut *out, self).expect("a record has only strings and numbers");
-            out.pop();
-        }
-        if let Some(message) = message {
-            out.reserve(message.len() + 16);
-            out.extend_from_slice(br#","message":"#);
-            out.extend_from_slice(message);
-        }
-        out.push(b'}');
+    /// Adds it to the lane, around its message if it has one.
+    pub(super) fn push(&self, message: Option<&[u8]>, lane: &mut Log<impl Medium>) -> Span {
+        let write_start = |out: &mut Vec<u8>| {
+            if routine::write_head(self, out).is_none() {
+                serde_json::to_writer(&mut *out, self).expect("it has only strings and numbers");
+                out.pop();
+            }
+            if message.is_some() {
+                out.extend_from_slice(br#","message":"#);
+            }
+        };
+        lane.push_around(write_start, message.unwrap_or_default(), b"}")
     }
 }

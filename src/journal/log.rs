@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Span;
-use crate::wire::lines::recycle;
+use crate::wire::lines::{LONG_LINE, recycle};
 
 /// While the disk refuses writes, this much waits in memory. Lines beyond it are dropped.
 const MOST_UNWRITTEN: usize = 64 << 20;
@@ -69,21 +69,48 @@ impl<M: Medium> Log<M> {
     /// Adds a line to the batch. Its place is known before it is written, and holds even if the
     /// write has to be tried again. A dropped line's span is empty.
     pub(super) fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
-        let start = self.unwritten.len();
-        if self.failing && start > MOST_UNWRITTEN {
+        self.push_around(write, &[], &[])
+    }
+
+    /// The same for a line with a `middle` that may be long. That is then written at once, with
+    /// all before it, rather than copied.
+    pub(super) fn push_around(
+        &mut self,
+        write_start: impl FnOnce(&mut Vec<u8>),
+        mut middle: &[u8],
+        end: &[u8],
+    ) -> Span {
+        if self.failing && self.unwritten.len() > MOST_UNWRITTEN {
             self.dropped += 1;
             return Span::default();
         }
-        write(&mut self.unwritten);
-        let length = u32::try_from(self.unwritten.len() - start).unwrap_or(0);
+        let start = self.end();
+        write_start(&mut self.unwritten);
+        if middle.len() >= LONG_LINE && self.write_batch().is_ok() {
+            // The next commit tries again with what is left, and reports a failure.
+            let count = self.medium.append(middle).unwrap_or(0);
+            (self.written, middle) = (self.written + count as u64, &middle[count..]);
+        }
+        self.unwritten.extend_from_slice(middle);
+        self.unwritten.extend_from_slice(end);
+        let length = u32::try_from(self.end() - start).unwrap_or(0);
         self.unwritten.push(b'\n');
-        Span(self.written + start as u64, length)
+        Span(start, length)
+    }
+
+    fn end(&self) -> u64 {
+        self.written + self.unwritten.len() as u64
     }
 
     pub(super) fn commit(&mut self, sync: bool) -> io::Result<()> {
         if self.unwritten.is_empty() {
             return Ok(());
         }
+        self.write_batch()?;
+        if sync { self.medium.sync() } else { Ok(()) }
+    }
+
+    fn write_batch(&mut self) -> io::Result<()> {
         self.failing = true;
         while !self.unwritten.is_empty() {
             let count = match self.medium.append(&self.unwritten) {
@@ -96,7 +123,7 @@ impl<M: Medium> Log<M> {
         }
         recycle(&mut self.unwritten);
         self.failing = false;
-        if sync { self.medium.sync() } else { Ok(()) }
+        Ok(())
     }
 
     /// For a log that cannot be committed because the one it points into could not be.
@@ -111,7 +138,7 @@ impl<M: Medium> Log<M> {
 
     pub(super) fn read(&self, span: Span) -> io::Result<Vec<u8>> {
         let end = span.offset().saturating_add(span.length() as u64);
-        if end > self.written + self.unwritten.len() as u64 {
+        if end > self.end() {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
         let mut line = vec![0; (end.min(self.written).saturating_sub(span.offset())) as usize];

@@ -52,7 +52,7 @@ impl<M: Medium> Recording<M> {
         if record.secret_fields.is_empty()
             && self.redactor.is_clean(message.as_bytes(), record.link)
         {
-            return self.lane.push(|out| record.write(Some(message.as_bytes()), out));
+            return record.push(Some(message.as_bytes()), &mut self.lane);
         }
         self.redactor.learn_fields(&record.secret_fields);
         let (stored, redacted) =
@@ -62,16 +62,16 @@ impl<M: Medium> Recording<M> {
             redacted.is_empty() || serde_json::from_slice::<IgnoredAny>(&stored).is_ok();
         let record = Record { redacted, ..record };
         if still_json {
-            self.lane.push(|out| record.write(Some(&stored), out))
+            record.push(Some(&stored), &mut self.lane)
         } else {
-            self.lane.push(|out| record.with_text(&stored).write(None, out))
+            record.with_text(&stored).push(None, &mut self.lane)
         }
     }
 
     /// Adds any other line to the lane.
     pub fn text(&mut self, record: Record<'_>, line: &[u8]) -> Span {
         let (stored, redacted) = self.redactor.redact(line, record.link, &[]);
-        self.lane.push(|out| Record { redacted, ..record }.with_text(&stored).write(None, out))
+        Record { redacted, ..record }.with_text(&stored).push(None, &mut self.lane)
     }
 
     pub fn entry(&mut self, entry: &Entry) {

@@ -8,9 +8,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use bytes::{Bytes, BytesMut};
+use tokio::io::AsyncReadExt;
+use tokio::net::unix::pipe::Receiver;
+use tokio::runtime::Handle;
 use tokio::sync::oneshot;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::{JoinSet, spawn_blocking, yield_now};
 use tokio::time::{sleep, timeout};
 
 use super::outbox::{Backlog, Outbox, RECHECK, Valve};
@@ -18,9 +21,9 @@ use super::{Inbox, Input, READ_SIZE};
 use crate::control::Launch;
 use crate::journal::LinkId;
 use crate::sys::files::FolderIdentity;
-use crate::sys::process::{Exit, Leader};
+use crate::sys::process::{Exit, Leader, spawn_on_record};
 use crate::sys::stdio;
-use crate::wire::lines::Splitter;
+use crate::wire::lines::{KEPT_CAPACITY, LONG_LINE, Splitter};
 
 /// A longer line of stderr is passed on, but only its size is recorded.
 const LONGEST_STDERR_LINE: usize = 1 << 20;
@@ -69,9 +72,9 @@ impl Child {
         link: LinkId,
         launch: &Launch,
         words: &[OsString],
-        own_backlog: Arc<Backlog>,
-        to_client: Valve,
+        (own_backlog, to_client): (Arc<Backlog>, Valve),
         inbox: &Inbox,
+        record: impl FnOnce(Leader),
     ) -> Result<Child> {
         let cwd = Path::new(&launch.cwd);
         let folder = FolderIdentity::of(cwd)
@@ -82,19 +85,24 @@ impl Child {
         command.env_clear().envs(launch.environment.iter().cloned());
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         launch.inheritance.bequeath(&mut command, &words[0]);
-        let mut child = tokio::process::Command::from(command).spawn().map_err(|cause| {
+        let runtime = Handle::current();
+        let spawn = |command| {
+            let _entered = runtime.enter();
+            tokio::process::Command::from(command).spawn()
+        };
+        let (mut child, leader) = spawn_on_record(command, spawn, record).map_err(|cause| {
             anyhow!(
                 "cannot start {}: {cause}; if it is a script, check its #! line",
                 program.display()
             )
         })?;
-        let leader = Leader::identify(child.id().unwrap_or_default());
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
         let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
             unreachable!("all are piped")
         };
-
-        let stdin = stdio::never_blocking(stdin.into_owned_fd()?)?;
+        let stdin = stdio::never_blocking(stdio::widened(stdin.into_owned_fd()?))?;
+        let stdout = Receiver::from_owned_fd(stdio::widened(stdout.into_owned_fd()?))?;
+        let stderr = Receiver::from_owned_fd(stderr.into_owned_fd()?)?;
 
         let (mut pumps, ended) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         let (has_ended, output) = (ended.clone(), inbox.clone());
@@ -136,8 +144,10 @@ impl Child {
         })
     }
 
-    pub fn gather(&mut self, line: &str) {
-        self.stdin.iter_mut().for_each(|stdin| stdin.gather(line));
+    pub fn gather(&mut self, line: String) {
+        if let Some(stdin) = &mut self.stdin {
+            stdin.gather(line);
+        }
     }
 
     pub fn flush(&mut self) {
@@ -154,20 +164,33 @@ impl Child {
     }
 }
 
+/// Reads a long line to its end in one buffer, which saves copying its pieces together.
 async fn pump(
-    mut pipe: impl AsyncRead + Unpin,
+    mut pipe: Receiver,
     is_stopped: impl Fn() -> bool,
-    wrap: impl Fn(Vec<u8>) -> Input,
+    wrap: impl Fn(Bytes) -> Input,
     inbox: &Inbox,
 ) {
-    let mut buffer = Vec::with_capacity(READ_SIZE);
-    while let Ok(length @ 1..) = pipe.read_buf(&mut buffer).await {
-        let read = match length > READ_SIZE / 2 {
-            true => std::mem::replace(&mut buffer, Vec::with_capacity(READ_SIZE)),
-            false => buffer.clone(),
-        };
-        buffer.clear();
-        let _ = inbox.send(wrap(read)).await;
+    let (mut buffer, mut is_open) = (BytesMut::new(), true);
+    while is_open {
+        // By then the keeper has dropped the last bytes, and their memory is free for the next.
+        let _ = pipe.readable().await;
+        let known = buffer.len();
+        if known == 0 {
+            let _ = buffer.try_reclaim(buffer.capacity() + 1);
+        }
+        buffer.reserve(READ_SIZE);
+        is_open = matches!(pipe.read_buf(&mut buffer).await, Ok(1..));
+        let is_within_line = (LONG_LINE..KEPT_CAPACITY - READ_SIZE).contains(&buffer.len())
+            && memchr::memrchr(b'\n', &buffer[known..]).is_none();
+        if buffer.is_empty() || is_open && is_within_line {
+            continue;
+        }
+        let is_much = buffer.len() > READ_SIZE;
+        let _ = inbox.send(wrap(buffer.split().freeze())).await;
+        if is_much {
+            yield_now().await;
+        }
         while is_stopped() {
             sleep(RECHECK).await;
         }

@@ -48,8 +48,8 @@ impl Shim {
         &self.outbox.backlog
     }
 
-    pub fn gather(&mut self, line: &str) {
-        if self.outbox.bytes.len() > 1 << 20 {
+    pub fn gather(&mut self, line: String) {
+        if self.outbox.gathered() > 1 << 20 {
             self.flush(None);
         }
         if self.outbox.bytes.is_empty() {
@@ -64,13 +64,12 @@ impl Shim {
     }
 
     pub fn flush(&mut self, progress: Option<Progress>) {
-        let bytes = &mut self.outbox.bytes;
-        if !bytes.is_empty() {
-            let header = frame::header(Kind::Stdout, bytes.len() - HEADER);
-            bytes[..HEADER].copy_from_slice(&header);
+        if let Some(length) = self.outbox.gathered().checked_sub(HEADER) {
+            let header = frame::header(Kind::Stdout, length);
+            self.outbox.first_piece()[..HEADER].copy_from_slice(&header);
         }
         if let Some(progress) = progress {
-            progress.write(bytes);
+            progress.write(&mut self.outbox.bytes);
             (self.marked, self.owes_mark) = (progress.consumed, false);
         }
         self.outbox.flush();

@@ -17,6 +17,7 @@ pub use startup::{run as run_keeper, serve};
 
 use std::sync::Arc;
 
+use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
 use crate::control::{Launch, Reply};
@@ -25,7 +26,7 @@ use crate::rules::{Order, Ticket};
 use crate::state::{FoundThread, State};
 use crate::sys::process::Exit;
 
-/// How much is read at once. A pipe holds no more.
+/// How much is read at once, which is what an ordinary pipe holds.
 const READ_SIZE: usize = 64 << 10;
 
 /// Everything that the keeper's tasks report to its loop.
@@ -51,8 +52,8 @@ enum Input {
     FromRemote(LinkId, Option<u64>, http::News),
     /// A watched file has changed.
     Changed(LinkId),
-    FromServer(LinkId, Vec<u8>),
-    FromStderr(LinkId, Vec<u8>),
+    FromServer(LinkId, Bytes),
+    FromStderr(LinkId, Bytes),
     ServerEnding(LinkId),
     ServerEnded(LinkId, Exit),
     ThreadFound(LinkId, String, Option<Box<FoundThread>>),

@@ -1,7 +1,8 @@
 //! Writing to a peer without ever waiting for it, so that a stuck one stalls nobody else.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
+use std::mem::take;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -13,7 +14,7 @@ use tokio::net::unix::pipe::Sender;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use crate::wire::lines::recycle;
+use crate::wire::lines::{LONG_LINE, recycle};
 
 /// With this much waiting for one side, the other side is no longer read.
 const HIGH_WATER: usize = 8 << 20;
@@ -75,7 +76,9 @@ impl Valve {
 pub struct Outbox {
     stream: Arc<Stream>,
     queue: mpsc::UnboundedSender<Rest>,
-    /// The next write, which is gathered from one batch of input, and how many lines it has.
+    /// The next write, which is gathered from one batch of input. Long lines are not copied, so
+    /// they and what stands before them are pieces `ahead` of the last `bytes`.
+    ahead: Vec<Vec<u8>>,
     pub bytes: Vec<u8>,
     lines: u64,
     pub backlog: Arc<Backlog>,
@@ -100,14 +103,24 @@ impl Outbox {
         let stream = Arc::new(Stream { file: stream.into(), waiting: AtomicUsize::new(0) });
         let (queue, queued) = mpsc::unbounded_channel();
         tokio::spawn(write_rests(stream.clone(), queued, backlog.clone()));
-        Outbox { stream, queue, bytes: Vec::new(), lines: 0, backlog }
+        Outbox { stream, queue, ahead: Vec::new(), bytes: Vec::new(), lines: 0, backlog }
     }
 
-    pub fn gather(&mut self, line: &str) {
-        self.bytes.reserve(line.len() + 1);
-        self.bytes.extend_from_slice(line.as_bytes());
+    pub fn gather(&mut self, line: String) {
+        match line.len() < LONG_LINE {
+            true => self.bytes.extend_from_slice(line.as_bytes()),
+            false => self.ahead.extend([take(&mut self.bytes), line.into_bytes()]),
+        }
         self.bytes.push(b'\n');
         self.lines += 1;
+    }
+
+    pub fn gathered(&self) -> usize {
+        self.ahead.iter().map(Vec::len).sum::<usize>() + self.bytes.len()
+    }
+
+    pub fn first_piece(&mut self) -> &mut [u8] {
+        self.ahead.first_mut().unwrap_or(&mut self.bytes)
     }
 
     /// Writes at once what the peer has room for.
@@ -116,19 +129,33 @@ impl Outbox {
             return;
         }
         let is_next = self.stream.waiting.load(Relaxed) == 0;
-        let written = if is_next { (&self.stream.file).write(&self.bytes).unwrap_or(0) } else { 0 };
-        let lines = std::mem::take(&mut self.lines);
-        if written == self.bytes.len() {
+        let mut written = if is_next { self.write().unwrap_or(0) } else { 0 };
+        let lines = take(&mut self.lines);
+        if written == self.gathered() {
             self.backlog.lines_written.fetch_add(lines, Relaxed);
+            self.ahead.clear();
             return recycle(&mut self.bytes);
         }
-        self.stream.waiting.fetch_add(1, Relaxed);
-        self.backlog.bytes.fetch_add(self.bytes.len(), Relaxed);
-        // A small rest must not hold a large buffer for as long as the peer is stuck.
-        let is_tight = self.bytes.capacity() <= 2 * self.bytes.len();
-        let bytes = if is_tight { std::mem::take(&mut self.bytes) } else { self.bytes.clone() };
-        self.bytes.clear();
-        let _ = self.queue.send(Rest { bytes, written, lines });
+        // A copy, since a small rest must not hold a large buffer for as long as the peer is stuck.
+        let last = (self.bytes.clone(), lines);
+        for (bytes, lines) in self.ahead.drain(..).map(|piece| (piece, 0)).chain([last]) {
+            let done = written.min(bytes.len());
+            written -= done;
+            if done < bytes.len() {
+                self.stream.waiting.fetch_add(1, Relaxed);
+                self.backlog.bytes.fetch_add(bytes.len(), Relaxed);
+                let _ = self.queue.send(Rest { bytes, written: done, lines });
+            }
+        }
+        recycle(&mut self.bytes);
+    }
+
+    fn write(&self) -> io::Result<usize> {
+        let (mut file, pieces) = (&self.stream.file, self.ahead.iter().chain([&self.bytes]));
+        match self.ahead.is_empty() {
+            true => file.write(&self.bytes),
+            false => file.write_vectored(&Vec::from_iter(pieces.map(|piece| IoSlice::new(piece)))),
+        }
     }
 
     pub fn send(&mut self, bytes: &[u8]) {
@@ -153,11 +180,14 @@ async fn write_rests(
 }
 
 async fn write_all(file: &File, bytes: &[u8]) -> io::Result<()> {
-    loop {
+    let mut writer = file;
+    let bytes = &bytes[writer.write(bytes).unwrap_or(0)..];
+    while !bytes.is_empty() {
         match file.try_clone() {
             Ok(twin) => return Sender::from_file_unchecked(twin)?.write_all(bytes).await,
             // Out of descriptors: wait for some to be closed.
             Err(_) => sleep(RECHECK).await,
         }
     }
+    Ok(())
 }

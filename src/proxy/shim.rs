@@ -21,6 +21,7 @@ use crate::sys::home::Home;
 use crate::sys::process::Leader;
 use crate::sys::socket::{self, Stream};
 use crate::sys::stdio;
+use crate::wire::lines::KEPT_CAPACITY;
 
 /// Pieces of stderr that may wait for an agent that does not read it. Later ones are dropped.
 const STDERR_QUEUE: usize = 256;
@@ -30,7 +31,6 @@ const LAST_WORDS: Duration = Duration::from_secs(1);
 const MAY_BLOCK: usize = 16 << 10;
 /// Keepers that die more often than this die of something that another would meet too.
 const MOST_DEATHS_A_MINUTE: usize = 10;
-const KEPT_CAPACITY: usize = 4 << 20;
 
 struct Shim {
     keeper: Mutex<ToKeeper>,
@@ -163,24 +163,34 @@ impl Shim {
     /// Returns no status if the keeper has died. Its server has been ended then.
     fn copy_from_keeper(
         &self,
-        mut keeper: BufReader<Stream>,
+        keeper: BufReader<Stream>,
         stderr: &mpsc::SyncSender<Vec<u8>>,
         resume: &mut Option<Resume>,
     ) -> Result<Option<u8>> {
-        // The lines that wait for their mark, and behind them the frame that is being read.
-        let (mut buffer, mut lines, mut server) = (Vec::new(), 0, None::<Leader>);
-        loop {
-            if keeper.buffer().is_empty() {
-                socket::wait_for_input(keeper.get_ref());
+        let (mut buffer, mut taken) = (keeper.buffer().to_vec(), 0);
+        // Where the lines stand that wait for their mark.
+        let (mut lines, mut server) = (Vec::new(), None::<Leader>);
+        while let Ok(frame) = frame::first(&buffer[taken..]) {
+            let Some((kind, payload)) = frame else {
+                if lines.is_empty() {
+                    buffer.drain(..std::mem::take(&mut taken));
+                    buffer.shrink_to(KEPT_CAPACITY.max(4 * buffer.len()));
+                }
+                buffer.reserve(READ_SIZE);
+                match socket::receive(keeper.get_ref(), &mut buffer) {
+                    true => continue,
+                    false => break,
+                }
+            };
+            taken += HEADER + payload.len();
+            if matches!(kind, Kind::Mark | Kind::Exit) {
+                lines.drain(..).for_each(|place| self.write_lines(&buffer[place]));
             }
-            let Ok(kind) = frame::read(&mut keeper, &mut buffer) else { break };
-            let payload = &buffer[lines..];
             match kind {
-                Kind::Stdout => lines = buffer.len(),
+                Kind::Stdout => lines.push(taken - payload.len()..taken),
                 Kind::Mark => {
                     let progress =
                         Progress::parse(payload).context("the keeper's mark is short")?;
-                    self.write_lines(&buffer[..std::mem::take(&mut lines)]);
                     self.consumed.store(progress.consumed, Ordering::Relaxed);
                     let resume = resume.get_or_insert_default();
                     resume.client = progress.client;
@@ -188,14 +198,9 @@ impl Shim {
                 }
                 Kind::Stderr => _ = stderr.try_send(payload.to_vec()),
                 Kind::Leader => server = serde_json::from_slice(payload)?,
-                Kind::Exit => {
-                    self.write_lines(&buffer[..lines]);
-                    return Ok(Some(payload.first().copied().unwrap_or(1)));
-                }
+                Kind::Exit => return Ok(Some(payload.first().copied().unwrap_or(1))),
                 _ => {}
             }
-            buffer.truncate(lines);
-            buffer.shrink_to(KEPT_CAPACITY.max(2 * lines));
         }
         server.iter().for_each(Leader::end_group);
         Ok(None)

@@ -1,7 +1,7 @@
 //! A keeper's start: the lock, the files, what the last keeper left, and the socket.
 
 use std::time::{Duration, Instant};
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use anyhow::{Context, Result, ensure};
 use tokio::net::{TcpListener, UnixListener};
@@ -14,11 +14,11 @@ use super::{Inbox, Input, child};
 use crate::config::Target;
 use crate::journal::{LiveFile, Recording, Segments};
 use crate::rules::Engine;
+use crate::state::State;
 use crate::state::checkpoint::{self, LaneTail};
 use crate::sys::clock::Time;
 use crate::sys::home::{Home, ServerFolder};
-use crate::sys::process::{self, Leader};
-use crate::sys::{socket, stdio};
+use crate::sys::{process, socket, stdio};
 
 /// Reads that may wait for the keeper's loop before their readers pause.
 const INBOX: usize = 64;
@@ -56,7 +56,7 @@ pub fn serve(home: &Home, mut serving: Serving) -> Result<()> {
                 "this server is being served already; give this one another --name"
             ),
         }
-        std::thread::sleep(Duration::from_millis(20));
+        thread::sleep(Duration::from_millis(20));
     };
     keep(&folder, Some(Front { listener, serving, upstream }))
 }
@@ -82,8 +82,7 @@ fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
 
     let state = checkpoint::restore(folder)?;
     let tail = LaneTail::read(folder, &state)?;
-    let on_record = state.links.values().filter_map(|link| link.process.clone());
-    let leftovers: Vec<_> = on_record.filter(Leader::is_running).collect();
+    end_leftovers(&state);
     let attention = Attention::new(&state, folder.tag, Time::now());
     let mut engine =
         Engine::start(Time::now(), (folder.tag, salt, std::process::id()), state, recording, tail);
@@ -92,10 +91,20 @@ fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
     let listener = socket::listen(&folder.socket()).with_context(unwritable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome =
-        runtime.block_on(run_tasks(folder.clone(), engine, attention, listener, leftovers, front));
+        runtime.block_on(run_tasks(folder.clone(), engine, attention, listener, front));
     // A lookup of a host name cannot be cancelled, and is not waited for.
     runtime.shutdown_background();
     outcome
+}
+
+/// Before the journal says that they are gone, in case this keeper is killed too.
+fn end_leftovers(state: &State) {
+    let on_record = state.links.values().filter_map(|link| link.process.as_ref());
+    thread::scope(|scope| {
+        for leader in on_record.filter(|leader| leader.is_running()) {
+            scope.spawn(|| leader.end_group());
+        }
+    });
 }
 
 async fn run_tasks(
@@ -103,7 +112,6 @@ async fn run_tasks(
     engine: Engine<LiveFile>,
     attention: Attention,
     listener: socket::Listener,
-    leftovers: Vec<Leader>,
     front: Option<Front>,
 ) -> Result<()> {
     let (inbox, inputs) = mpsc::channel(INBOX);
@@ -117,7 +125,6 @@ async fn run_tasks(
         });
     }
     let mut keeper = Keeper::new(folder.clone(), engine, attention, inbox.clone());
-    leftovers.into_iter().for_each(|leader| keeper.end_leftover(leader));
     match front {
         None => stdio::release_stderr()?,
         Some(Front { listener, serving, upstream }) => {

@@ -58,13 +58,20 @@ impl<M: Medium> Engine<M> {
         oldest.map(|id| self.put_to_sleep(id)).is_some()
     }
 
-    /// `process` is absent for a server at a URL.
-    pub fn server_started(&mut self, now: Time, id: LinkId, process: Option<Leader>) {
+    /// Written at once and before it runs, so that the next keeper can end it.
+    pub fn server_spawned(&mut self, now: Time, link: LinkId, process: Leader) {
         self.now = now;
+        self.emit(Event::Spawned { link, process });
+        // The next flush meets the same failure, and reports it.
+        let _ = self.commit();
+    }
+
+    pub fn server_started(&mut self, now: Time, id: LinkId) {
+        self.now = now;
+        let is_remote = self.is_remote();
         let link = self.link(id);
-        (link.has_connection, link.has_lost_folder) = (process.is_none(), false);
+        (link.has_connection, link.has_lost_folder) = (is_remote, false);
         let (is_starting, is_retrying) = (link.phase == Phase::Starting, link.outage.attempt > 0);
-        process.into_iter().for_each(|process| self.emit(Event::Spawned { link: id, process }));
         if !is_retrying {
             self.set_link_state(id, LinkState::Connecting, None);
         }

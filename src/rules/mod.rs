@@ -266,8 +266,7 @@ impl<M: Medium> Engine<M> {
         self.watch_orphans();
         self.wind_down();
         self.flushed = self.state.last_op;
-        let sync = self.clients.values().any(|client| client.settings.sync == SyncPolicy::Always);
-        match self.recording.commit(sync) {
+        match self.commit() {
             Err(cause) => self.refuse_unrecorded(&cause),
             Ok(()) if self.unwritable.take().is_some() => {
                 self.tell_everyone("the recording can be written again");
@@ -278,6 +277,11 @@ impl<M: Medium> Engine<M> {
             Ok(()) => {}
         }
         std::mem::take(&mut self.effects)
+    }
+
+    fn commit(&mut self) -> io::Result<()> {
+        let sync = self.clients.values().any(|client| client.settings.sync == SyncPolicy::Always);
+        self.recording.commit(sync)
     }
 
     /// Takes back the requests that were about to be sent. Everything else still goes through.

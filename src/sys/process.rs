@@ -1,7 +1,10 @@
 //! Starting processes apart from the agent, and ending their groups.
 
 use std::ffi::OsStr;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
@@ -115,6 +118,37 @@ impl Inheritance {
             });
         }
     }
+}
+
+/// Has `spawn` start the command, and `record` see the new process before that runs anything.
+/// If this process dies in between, the new one ends too, so none runs that nobody knows of.
+#[allow(unsafe_code)]
+pub fn spawn_on_record<T: Send>(
+    mut command: Command,
+    spawn: impl FnOnce(Command) -> io::Result<T> + Send,
+    record: impl FnOnce(Leader),
+) -> io::Result<(T, Leader)> {
+    let (mut ours, theirs) = UnixStream::pair()?;
+    let inherited = ours.as_raw_fd();
+    // SAFETY: the closure allocates nothing, and makes only async-signal-safe calls.
+    unsafe {
+        command.pre_exec(move || {
+            libc::close(inherited);
+            (&theirs).write_all(&std::process::id().to_le_bytes())?;
+            (&theirs).read_exact(&mut [0])
+        });
+    }
+    thread::scope(|scope| {
+        // It returns only once the program runs, and drops `theirs` if there is no process.
+        let spawning = thread::Builder::new().spawn_scoped(scope, || spawn(command))?;
+        let mut pid = [0; 4];
+        let leader = ours.read_exact(&mut pid).map(|()| Leader::identify(u32::from_le_bytes(pid)));
+        if let Ok(leader) = &leader {
+            record(leader.clone());
+            let _ = ours.write_all(&[0]);
+        }
+        Ok((spawning.join().expect("spawning does not panic")?, leader?))
+    })
 }
 
 /// Starts a program in its own session, as nobody's child and with no descriptor of ours but

@@ -6,7 +6,9 @@ pub use std::os::unix::net::{UnixListener as Listener, UnixStream as Stream};
 use std::path::Path;
 use std::{fs, io};
 
+use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::{read, retry_on_intr};
 pub use tokio::net::unix::pipe::Receiver as Reader;
 
 /// A socket address holds 104 bytes on macOS and 108 on Linux.
@@ -29,10 +31,12 @@ pub fn try_send(stream: &Stream, bytes: &[u8]) -> bool {
     rustix::net::send(stream, bytes, rustix::net::SendFlags::DONTWAIT).is_ok()
 }
 
-/// Blocks until a read would not. A thread that waits in `read` is woken for nothing whenever the
-/// peer takes something out of the other direction.
-pub fn wait_for_input(stream: &Stream) {
+/// Appends what arrives next, and says whether anything did.
+pub fn receive(stream: &Stream, buffer: &mut Vec<u8>) -> bool {
+    // A thread that waits in `read` is woken for nothing whenever the peer takes something out of
+    // the other direction.
     let _ = poll(&mut [PollFd::new(stream, PollFlags::IN)], None);
+    matches!(retry_on_intr(|| read(stream, spare_capacity(buffer))), Ok(1..))
 }
 
 /// A half for reading, and one for an outbox. Unlike tokio's own halves, they wake nobody when the

@@ -15,6 +15,14 @@ pub fn never_blocking(stream: OwnedFd) -> io::Result<OwnedFd> {
     Ok(stream)
 }
 
+/// Lets a pipe take most messages in one write. Where it cannot, it is only slower.
+pub fn widened(pipe: OwnedFd) -> OwnedFd {
+    // Linux narrows all of a user's new pipes once they hold 64 MiB together, so this is modest.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::pipe::fcntl_setpipe_size(&pipe, 128 << 10);
+    pipe
+}
+
 /// Blocks until nobody reads the other end, and says whether that could be watched for.
 pub fn wait_for_hang_up(stream: impl AsFd) -> bool {
     let mut watched = [PollFd::new(&stream, PollFlags::empty())];

@@ -7,11 +7,15 @@ use super::json;
 use super::message::{Malformed, Message};
 use super::outline::Outline;
 
-/// Empties a buffer for the next batch. Fresh memory costs more than the copy that fills it, so
-/// only what an unusually large message took is given back.
+/// From this length on, a line is worth a system call to save copying it.
+pub const LONG_LINE: usize = 32 << 10;
+/// Fresh memory costs more than the copy that fills it, so a buffer keeps this much.
+pub const KEPT_CAPACITY: usize = 2 << 20;
+
+/// Empties a buffer for the next batch.
 pub fn recycle(buffer: &mut Vec<u8>) {
     buffer.clear();
-    buffer.shrink_to(2 << 20);
+    buffer.shrink_to(KEPT_CAPACITY);
 }
 
 #[derive(Debug, PartialEq, Eq)]

@@ -17,6 +17,7 @@ mod home;
 mod inspector;
 mod keys;
 mod killed_keepers;
+mod kills;
 mod manual;
 mod open;
 mod orphans;

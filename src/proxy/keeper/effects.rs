@@ -56,7 +56,7 @@ impl Keeper {
             Effect::ToServer { link, line, .. } => {
                 let Some(link) = self.links.get_mut(&link) else { return false };
                 match (&mut link.child, &mut link.remote) {
-                    (Some(child), _) => child.gather(&line),
+                    (Some(child), _) => child.gather(line),
                     (_, Some(remote)) => remote.send(line, &self.engine, |ticket| {
                         self.sessions.as_ref()?.envelope(ticket)
                     }),
@@ -87,7 +87,7 @@ impl Keeper {
             Effect::Rewire { client, from, to } => _ = self.rewire(client, from, to),
             effect if self.sessions.is_some() => return self.perform_over_http(now, effect),
             Effect::ToClient { client, line, .. } => {
-                self.with_shim(client, |shim| shim.gather(&line))
+                self.with_shim(client, |shim| shim.gather(line))
             }
             Effect::Tell { client, text } => self.tell(client, &text),
             Effect::Release { client, status } => {

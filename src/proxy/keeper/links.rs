@@ -22,7 +22,6 @@ use crate::rules::{Arrival, Door, Ending};
 use crate::state::Definition;
 use crate::sys::clock::Time;
 use crate::sys::files::FolderIdentity;
-use crate::sys::process::Leader;
 
 pub struct Linked {
     launch: Arc<Launch>,
@@ -109,7 +108,7 @@ impl Keeper {
         let Some(mut link) = self.links.remove(&id).filter(|_| self.engine.has_link(id)) else {
             return;
         };
-        let started = self.start(id, &mut link);
+        let started = self.start(now, id, &mut link);
         let paths = &link.launch.settings.watch;
         if link.watcher.is_none() && !paths.is_empty() {
             match watch::start(id, Path::new(&link.launch.cwd), paths, self.inbox.clone()) {
@@ -119,7 +118,7 @@ impl Keeper {
         }
         self.links.insert(id, link);
         match started {
-            Ok(process) => self.engine.server_started(now, id, process),
+            Ok(()) => self.engine.server_started(now, id),
             Err(cause) => {
                 self.engine.server_ended(now, id, &Ending::NotStarted(format!("{cause:#}")))
             }
@@ -127,20 +126,15 @@ impl Keeper {
         self.name_leader(id);
     }
 
-    fn start(&self, id: LinkId, link: &mut Linked) -> Result<Option<Leader>> {
+    fn start(&mut self, now: Time, id: LinkId, link: &mut Linked) -> Result<()> {
         let (launch, to_client) = (&link.launch, link.to_client.clone());
         let endpoint = match &launch.target {
             Target::Url(endpoint) => endpoint,
             Target::Command(words) => {
-                let child = Child::spawn(
-                    id,
-                    launch,
-                    words,
-                    link.own_backlog.clone(),
-                    to_client,
-                    &self.inbox,
-                )?;
-                return Ok(Some(link.child.insert(child).leader.clone()));
+                let record = |leader| self.engine.server_spawned(now, id, leader);
+                let flow = (link.own_backlog.clone(), to_client);
+                link.child = Some(Child::spawn(id, launch, words, flow, &self.inbox, record)?);
+                return Ok(());
             }
         };
         let shared = self.sessions.as_ref().and_then(|sessions| sessions.upstream.clone());
@@ -159,7 +153,7 @@ impl Keeper {
             (link.own_backlog.clone(), to_client),
             self.inbox.clone(),
         ));
-        Ok(None)
+        Ok(())
     }
 
     /// Tells the shim which group to end if this keeper dies.

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
-use tokio::task::spawn_blocking;
 use tokio::time::{Instant, sleep};
 
 pub use self::attention::Attention;
@@ -25,7 +24,6 @@ use crate::journal::{ClientId, LinkId, LiveFile, Medium};
 use crate::rules::Engine;
 use crate::sys::clock::Time;
 use crate::sys::home::ServerFolder;
-use crate::sys::process::Leader;
 use crate::wire::lines::Splitter;
 
 /// How soon after a write the files are synced.
@@ -82,15 +80,6 @@ impl Keeper {
             chores_at: None,
             replies: Vec::new(),
         }
-    }
-
-    pub fn end_leftover(&mut self, leader: Leader) {
-        self.errands += 1;
-        let inbox = self.inbox.clone();
-        spawn_blocking(move || {
-            leader.end_group();
-            let _ = inbox.blocking_send(Input::Finished);
-        });
     }
 
     /// Runs until there is no client, no server process and no connection, or `serve` is stopped.

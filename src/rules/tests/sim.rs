@@ -328,7 +328,10 @@ impl Sim {
                 self.spawns += 1;
                 self.live.push(link);
                 let process = Leader { pid: 4_000 + link.0, started: "then".into() };
-                self.engine.server_started(self.now, link, (!self.is_remote).then_some(process));
+                if !self.is_remote {
+                    self.engine.server_spawned(self.now, link, process);
+                }
+                self.engine.server_started(self.now, link);
                 if self.is_broken {
                     self.exit(link, Exit::Code(1));
                 }

@@ -4,6 +4,7 @@
 //! lanewatch's word for it. A call with a `gate` argument is answered only once the file
 //! `FOLDER/NAME.gate` exists, even if it has been cancelled.
 
+mod agent;
 mod devspace;
 mod sessions;
 mod tools;
@@ -24,6 +25,11 @@ static FOLDER: LazyLock<PathBuf> =
 
 fn main() {
     thread::spawn(end_with_the_folder);
+    if let [_, _, mode, name, shim @ ..] = &env::args().collect::<Vec<_>>()[..]
+        && mode == "--agent"
+    {
+        return agent::run(name, shim);
+    }
     log("started", Value::Null);
     if has_quirk("--gated-start") {
         pass_gate("start");

@@ -21,7 +21,7 @@ pub use process::{Exited, is_running, run_to_end, run_with_input, signal};
 pub use remote::{Remote, reply};
 pub use sandbox::Sandbox;
 pub use served::{HttpAgent, Served};
-pub use shim::Shim;
+pub use shim::{Shim, test_server};
 pub use terminal::Terminal;
 
 pub const LANEWATCH: &str = env!("CARGO_BIN_EXE_lanewatch");

@@ -56,11 +56,15 @@ pub fn is_running(pid: u32) -> bool {
     !command_lines(&["-p", &pid.to_string()]).is_empty()
 }
 
-/// Of the processes that `ps` selects. A zombie has ended, however slowly it is reaped.
-pub(super) fn command_lines(selection: &[&str]) -> Vec<String> {
+/// With their pids, of the processes that `ps` selects. A zombie has ended, however slowly it is
+/// reaped.
+pub(super) fn command_lines(selection: &[&str]) -> Vec<(i32, String)> {
     let mut ps = Command::new("ps");
-    let output = ps.args(selection).args(["-ww", "-o", "stat=", "-o", "args="]).output().unwrap();
-    let table = String::from_utf8_lossy(&output.stdout);
-    let rows = table.lines().filter_map(|row| row.trim_start().split_once(' '));
-    rows.filter(|(state, _)| !state.starts_with('Z')).map(|(_, line)| line.trim().into()).collect()
+    ps.args(selection).args(["-ww", "-o", "pid=", "-o", "stat=", "-o", "args="]);
+    let living = |row: &str| {
+        let (pid, rest) = row.trim_start().split_once(' ')?;
+        let (state, line) = rest.trim_start().split_once(' ')?;
+        (!state.starts_with('Z')).then(|| (pid.parse().unwrap(), line.trim().to_owned()))
+    };
+    String::from_utf8_lossy(&ps.output().unwrap().stdout).lines().filter_map(living).collect()
 }

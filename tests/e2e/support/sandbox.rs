@@ -112,8 +112,12 @@ impl Sandbox {
 
     /// The command lines of the shims, keepers and servers, which all name the sandbox.
     pub fn processes(&self) -> Vec<String> {
+        self.process_table().into_iter().map(|(_, line)| line).collect()
+    }
+
+    pub fn process_table(&self) -> Vec<(i32, String)> {
         let root = self.root.to_str().unwrap();
-        command_lines(&["-A"]).into_iter().filter(|line| line.contains(root)).collect()
+        command_lines(&["-A"]).into_iter().filter(|(_, line)| line.contains(root)).collect()
     }
 
     pub fn keeper_count(&self) -> usize {

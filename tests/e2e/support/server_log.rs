@@ -53,7 +53,7 @@ impl ServerLog {
         log.write_all(line.as_bytes()).unwrap();
     }
 
-    fn details(&self, event: &str) -> Vec<String> {
+    pub fn details(&self, event: &str) -> Vec<String> {
         self.entries(event).iter().map(|entry| entry["detail"].as_str().unwrap().into()).collect()
     }
 

@@ -84,7 +84,7 @@ fn through_shell(script: &str) -> Vec<&str> {
     vec!["/bin/sh", "-c", script, "sh"]
 }
 
-pub(super) fn test_server() -> PathBuf {
+pub fn test_server() -> PathBuf {
     let path = Path::new(LANEWATCH).with_file_name("examples").join("test-server");
     assert!(path.exists(), "run plain `cargo test`, or `cargo build --example test-server` first");
     path
