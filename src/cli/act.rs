@@ -26,43 +26,59 @@ pub const POLL: Duration = Duration::from_millis(10);
 const STOP_PATIENCE: Duration = Duration::from_secs(15);
 
 pub fn replay(home: &Home, target: &Target) -> Result<()> {
-    confirm_and_order(home, target, Action::Replay, Order::Replay(target.op.number))
+    confirm_and_order(
+        Server::of(home, target.op)?,
+        target,
+        Action::Replay,
+        Order::Replay(target.op.number),
+    )
 }
 
 pub fn cancel(home: &Home, target: &Target) -> Result<()> {
-    confirm_and_order(home, target, Action::Cancel, Order::Cancel(target.op.number))
+    confirm_and_order(
+        Server::of(home, target.op)?,
+        target,
+        Action::Cancel,
+        Order::Cancel(target.op.number),
+    )
 }
 
 pub fn hand_back(home: &Home, ProcessTarget { process: op, yes }: ProcessTarget) -> Result<()> {
-    confirm_and_order(home, &Target { op, yes }, Action::HandBack, Order::HandBack(op.number))
+    confirm_and_order(
+        Server::of(home, op)?,
+        &Target { op, yes },
+        Action::HandBack,
+        Order::HandBack(op.number),
+    )
 }
 
 pub fn interrupt(home: &Home, ProcessTarget { process: op, yes }: ProcessTarget) -> Result<()> {
-    confirm_and_order(home, &Target { op, yes }, Action::Interrupt, Order::Interrupt(op.number))
+    confirm_and_order(
+        Server::of(home, op)?,
+        &Target { op, yes },
+        Action::Interrupt,
+        Order::Interrupt(op.number),
+    )
 }
 
 /// The end of a thread's id can look like an operation's.
 pub fn dismiss(home: &Home, typed: &str) -> Result<()> {
-    let Some(op) = typed.parse().ok().filter(|op| Server::of(home, *op).is_ok()) else {
+    let found = typed.parse().ok().and_then(|op| Some((Server::of(home, op).ok()?, op)));
+    let Some((server, op)) = found else {
         return bindings::act(&Survey::load(home.clone(), None)?, Action::Dismiss, typed, true);
     };
-    confirm_and_order(
-        home,
-        &Target { op, yes: true },
-        Action::Dismiss,
-        Order::Dismiss(vec![op.number]),
-    )
+    let order = Order::Dismiss(vec![op.number]);
+    confirm_and_order(server, &Target { op, yes: true }, Action::Dismiss, order)
 }
 
-fn confirm_and_order(home: &Home, target: &Target, action: Action, order: Order) -> Result<()> {
-    let server = permitted(home, target.op, action)?;
+fn confirm_and_order(server: Server, target: &Target, action: Action, order: Order) -> Result<()> {
+    let server = permitted(server, target.op, action)?;
     confirm(&action::question(action, &server, server.operation(target.op)), target.yes)?;
     control::order(&server.folder, order).with_context(|| action::cannot(action, target.op))?;
     say(&action::outcome(action, &target.op.to_string()))
 }
 
-pub fn permitted(home: &Home, id: OpId, action: Action) -> Result<Server> {
-    let server = Server::of(home, id)?;
+pub fn permitted(server: Server, id: OpId, action: Action) -> Result<Server> {
     if let Some(obstacle) = server.state.obstacle(action, server.operation(id)) {
         bail!("{}: {obstacle}", action::cannot(action, id));
     }
@@ -90,7 +106,7 @@ pub fn dismiss_all(survey: &Survey) -> Result<()> {
 
 /// Returns 1 unless the call succeeded.
 pub fn rerun(home: &Home, target: &Target, arguments: Option<String>, edit: bool) -> Result<u8> {
-    let mut server = permitted(home, target.op, Action::Rerun)?;
+    let mut server = permitted(Server::of(home, target.op)?, target.op, Action::Rerun)?;
     let op = server.operation(target.op);
     let typed = if edit {
         Some(edit_in_editor(&action::editable_arguments(&server, op)?)?)

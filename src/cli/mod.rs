@@ -23,7 +23,7 @@ use anyhow::{Context, Result};
 use self::args::{Cli, Command};
 use self::invocation::Invocation;
 use crate::journal::Action;
-use crate::state::Survey;
+use crate::state::{Server, Survey};
 use crate::sys::home::ServerFolder;
 use crate::{demo, inspector, text};
 
@@ -104,7 +104,7 @@ fn dispatch(cli: Cli) -> Result<u8> {
         }
         Command::Cancel(target) => act::cancel(&home()?, &target)?,
         Command::Attach { process } => {
-            let server = act::permitted(&home()?, process, Action::Attach)?;
+            let server = act::permitted(Server::of(&home()?, process)?, process, Action::Attach)?;
             let options = inspector::Options { console: Some(process), ..options };
             match has_terminal {
                 true => inspector::run(Survey::new(home()?, None), options)?,

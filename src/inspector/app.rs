@@ -7,7 +7,7 @@ use crossterm::event::{Event, KeyEventKind};
 use ratatui::layout::Size;
 
 use super::actions::Errand;
-use super::bindings::{BindingRow, Bindings};
+use super::bindings::{self, BindingRow};
 use super::console::Console;
 use super::details::Details;
 use super::document::Ink;
@@ -15,7 +15,8 @@ use super::keymap::{self, Command, Scope};
 use super::operations::{OpRow, Operations, Summaries};
 use super::overlay::Overlay;
 use super::overview::{Item, Overview, Panel};
-use super::processes::Processes;
+use super::processes;
+use super::ranking::Ranking;
 use super::scroller::Motion;
 use super::view::Areas;
 use super::wire::{Wire, WireRow};
@@ -107,8 +108,9 @@ pub struct App {
     pub tab: Tab,
     pub overview: Overview,
     pub operations: Operations,
-    pub processes: Processes,
-    pub bindings: Bindings,
+    pub processes: Ranking<OpRow>,
+    /// Of whichever of Threads and Carriers is shown.
+    pub bindings: Ranking<BindingRow>,
     pub wire: Wire,
     pub console: Option<Console>,
     pub details: Option<Details>,
@@ -142,8 +144,8 @@ impl App {
             tab: Tab::Overview,
             overview: Overview::default(),
             operations: Operations::default(),
-            processes: Processes::default(),
-            bindings: Bindings::default(),
+            processes: Ranking::default(),
+            bindings: Ranking::default(),
             wire: Wire::default(),
             console: None,
             details: None,
@@ -227,8 +229,10 @@ impl App {
         self.overview.rebuild(&self.survey, &self.operations.all, self.now, areas.main.as_size());
         match self.tab {
             Tab::Operations => self.operations.refilter(&self.survey, self.now, has_time),
-            Tab::Processes => self.processes.rebuild(&self.survey),
-            Tab::Threads | Tab::Carriers => self.bindings.rebuild(&self.survey, self.tab, self.now),
+            Tab::Processes => self.processes.replace(processes::ranked(&self.survey)),
+            Tab::Threads | Tab::Carriers => {
+                self.bindings.replace(bindings::ranked(&self.survey, self.tab, self.now))
+            }
             Tab::Wire if !self.is_loading() && (!self.paused || self.wire.is_reading) => {
                 self.wire.read(&self.survey, self.now, has_time);
             }
@@ -380,7 +384,7 @@ impl App {
     }
 
     fn show(&mut self, tab: Tab) {
-        (self.tab, self.details, self.bindings) = (tab, None, Bindings::default());
+        (self.tab, self.details, self.bindings) = (tab, None, Ranking::default());
         self.wire.is_reading |= tab == Tab::Wire && self.wire.rows.is_empty();
     }
 

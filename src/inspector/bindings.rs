@@ -3,7 +3,6 @@
 use super::actions::{Errand, ask};
 use super::app::{App, Effect, Tab};
 use super::document::Ink;
-use super::scroller::Motion;
 use crate::journal::Action;
 use crate::report::binding;
 use crate::rules::Order;
@@ -51,36 +50,17 @@ impl BindingRow {
     }
 }
 
-/// Of whichever of the two screens is shown.
-#[derive(Default)]
-pub struct Bindings {
-    /// Those that need the person, then those in use, then the rest.
-    pub rows: Vec<BindingRow>,
-    pub selected: usize,
-}
-
-impl Bindings {
-    pub fn selected(&self) -> Option<BindingRow> {
-        self.rows.get(self.selected).copied()
-    }
-
-    pub fn go(&mut self, motion: Motion, page: usize) {
-        self.selected = motion.apply(self.selected, self.rows.len(), page);
-    }
-
-    pub fn rebuild(&mut self, survey: &Survey, tab: Tab, now: Time) {
-        let mut all = binding::all(survey);
-        all.retain(|(_, each)| matches!(each, Binding::Thread(_)) == (tab == Tab::Threads));
-        all.sort_by_cached_key(|&(place, each)| {
-            (
-                !survey.servers[place].state.binding_needs_person(each, now),
-                !binding::is_current(each, now),
-            )
-        });
-        let before = self.selected();
-        self.rows = all.into_iter().filter_map(|each| BindingRow::new(survey, each)).collect();
-        self.selected = self.rows.iter().position(|row| Some(*row) == before).unwrap_or(0);
-    }
+/// Of either screen: those that need the person, then those in use, then the rest.
+pub fn ranked(survey: &Survey, tab: Tab, now: Time) -> Vec<BindingRow> {
+    let mut all = binding::all(survey);
+    all.retain(|(_, each)| matches!(each, Binding::Thread(_)) == (tab == Tab::Threads));
+    all.sort_by_cached_key(|&(place, each)| {
+        (
+            !survey.servers[place].state.binding_needs_person(each, now),
+            !binding::is_current(each, now),
+        )
+    });
+    all.into_iter().filter_map(|each| BindingRow::new(survey, each)).collect()
 }
 
 impl App {

@@ -12,6 +12,7 @@ mod operations;
 mod overlay;
 mod overview;
 mod processes;
+mod ranking;
 mod scroller;
 mod terminal;
 #[cfg(test)]

@@ -10,7 +10,6 @@ use super::document::Ink;
 use super::keymap::Command;
 use super::operations::OpRow;
 use super::overlay::type_into;
-use super::scroller::Motion;
 use crate::journal::Action;
 use crate::rules::Order;
 use crate::state::Survey;
@@ -18,37 +17,19 @@ use crate::state::Survey;
 /// The newest ended processes of each server that are listed. Operations has the rest.
 const ENDED_LISTED: usize = 200;
 
-#[derive(Default)]
-pub struct Processes {
-    /// The calls that started them: orphans, then the running, then the ended, each newest first.
-    pub rows: Vec<OpRow>,
-    pub selected: usize,
-}
-
-impl Processes {
-    pub fn selected(&self) -> Option<OpRow> {
-        self.rows.get(self.selected).copied()
+/// The calls that started them: orphans, then the running, then the ended, each newest first.
+pub fn ranked(survey: &Survey) -> Vec<OpRow> {
+    let mut ranked = Vec::new();
+    for (place, server) in survey.shown() {
+        let all = &server.state.processes;
+        let ended = all.iter().rev().filter(|process| !process.is_running()).take(ENDED_LISTED);
+        ranked.extend(all.running().chain(ended).filter_map(|process| {
+            let row = OpRow::new(place, server.state.operation(process.number)?);
+            Some((!process.is_orphan(), !process.is_running(), Reverse(row)))
+        }));
     }
-
-    pub fn go(&mut self, motion: Motion, page: usize) {
-        self.selected = motion.apply(self.selected, self.rows.len(), page);
-    }
-
-    pub fn rebuild(&mut self, survey: &Survey) {
-        let mut ranked = Vec::new();
-        for (place, server) in survey.shown() {
-            let all = &server.state.processes;
-            let ended = all.iter().rev().filter(|process| !process.is_running()).take(ENDED_LISTED);
-            ranked.extend(all.running().chain(ended).filter_map(|process| {
-                let row = OpRow::new(place, server.state.operation(process.number)?);
-                Some((!process.is_orphan(), !process.is_running(), Reverse(row)))
-            }));
-        }
-        ranked.sort();
-        let before = self.selected();
-        self.rows = ranked.into_iter().map(|(.., Reverse(row))| row).collect();
-        self.selected = self.rows.iter().position(|row| Some(*row) == before).unwrap_or(0);
-    }
+    ranked.sort();
+    ranked.into_iter().map(|(.., Reverse(row))| row).collect()
 }
 
 impl App {

@@ -155,6 +155,11 @@ impl Carrier {
         }
     }
 
+    /// Otherwise a pin is for its conversation's next pairing.
+    pub fn can_be_pinned(&self, now: Time) -> bool {
+        self.is_held && self.state_at(now) != CarrierState::Expired
+    }
+
     pub fn is_pinned(&self, now: Time) -> bool {
         self.pin == Pin::On && self.state_at(now) == CarrierState::Paired
     }

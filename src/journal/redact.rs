@@ -140,7 +140,6 @@ impl Redactor {
             known.map(|at| (at.start(), &self.spellings[at.pattern()])).collect();
         for spelling in self.unaccepted.get(&link).into_iter().flatten() {
             found.extend(memmem::find_iter(line, &spelling.text).map(|start| (start, spelling)));
-            found.sort_by_key(|(start, _)| *start);
         }
         // However short, a field's value is blanked where it is a whole string.
         let fields = self.unknown_spellings(fields.to_vec());
@@ -151,8 +150,8 @@ impl Redactor {
             found.extend(
                 memmem::find_iter(line, &opening).filter(is_whole).map(|at| (at + 1, spelling)),
             );
-            found.sort_by_key(|(start, _)| *start);
         }
+        found.sort_by_key(|(start, _)| *start);
         let (mut stored, mut redactions, mut copied) = (Vec::new(), Vec::new(), 0);
         for (start, Spelling { name, text, check, .. }) in found {
             let Some(before) = line.get(copied..start) else { continue };

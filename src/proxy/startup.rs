@@ -90,8 +90,7 @@ fn keep(folder: &ServerFolder, front: Option<Front>) -> Result<()> {
 
     let listener = socket::listen(&folder.socket()).with_context(unwritable)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome =
-        runtime.block_on(run_tasks(folder.clone(), engine, attention, listener, front));
+    let outcome = runtime.block_on(run_tasks(folder.clone(), engine, attention, listener, front));
     // A lookup of a host name cannot be cancelled, and is not waited for.
     runtime.shutdown_background();
     outcome

@@ -171,7 +171,7 @@ pub fn question(server: &Server, binding: Binding<'_>, now: Time) -> Question {
         }
         Binding::Thread(thread) => ("Resume", "Resume it", what_resuming_changes(thread)),
         Binding::Carrier(carrier) => {
-            let session = match pins_now(carrier, now) {
+            let session = match carrier.can_be_pinned(now) {
                 true => format!("session {}, which is kept open", carrier.session),
                 false => "the session of its next pairing, since none holds it now".into(),
             };
@@ -186,14 +186,10 @@ pub fn question(server: &Server, binding: Binding<'_>, now: Time) -> Question {
     Question { title: format!("{verb} {}?", name(binding)), target, consequence, confirm }
 }
 
-fn pins_now(carrier: &Carrier, now: Time) -> bool {
-    carrier.is_held && carrier.state_at(now) != CarrierState::Expired
-}
-
 /// What an outcome calls it.
 pub fn target(action: Action, binding: Binding<'_>, now: Time) -> String {
     match binding {
-        Binding::Carrier(carrier) if action == Action::Pin && !pins_now(carrier, now) => {
+        Binding::Carrier(carrier) if action == Action::Pin && !carrier.can_be_pinned(now) => {
             format!("the pairing that follows {}", name(binding))
         }
         _ => name(binding),

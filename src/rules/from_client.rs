@@ -59,7 +59,7 @@ impl<M: Medium> Engine<M> {
     }
 
     fn client_message(&mut self, source: Source<'_>, line: Line<'_>) {
-        let Some(link) = self.clients.get(&source.client).map(|client| client.link) else { return };
+        let Some(link) = self.link_of(source.client) else { return };
         if self.is_host(source.client, &line) {
             return self.host_message(source, link, line);
         }

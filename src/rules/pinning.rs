@@ -92,7 +92,7 @@ impl<M: Medium> Engine<M> {
     pub(super) fn pin(&mut self, id: &str) {
         let mut carrier =
             Carrier { pin: Pin::Next, refused: None, ..self.state.carriers[id].clone() };
-        if carrier.is_held && carrier.state_at(self.now) != CarrierState::Expired {
+        if carrier.can_be_pinned(self.now) {
             (carrier.pin, carrier.state, carrier.reason) = (Pin::On, CarrierState::Paired, None);
         }
         self.set_carrier(carrier);

@@ -60,3 +60,18 @@ impl Waiting {
         all
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_id_that_is_used_again_means_its_newest_open_request() {
+        let (mut waiting, id) = (Waiting::default(), Id::new("7"));
+        (1..=3).for_each(|op| waiting.insert(&id, OpNumber(op)));
+        waiting.remove(&id, OpNumber(1));
+        assert_eq!((waiting.under("7"), waiting.len()), (Some(OpNumber(3)), 2));
+        waiting.remove(&id, OpNumber(3));
+        assert_eq!((waiting.under("7"), waiting.len()), (Some(OpNumber(2)), 1));
+    }
+}

@@ -28,7 +28,9 @@ pub fn connect(path: &Path) -> io::Result<Stream> {
 
 /// Sends a few bytes, unless that would mean waiting.
 pub fn try_send(stream: &Stream, bytes: &[u8]) -> bool {
-    rustix::net::send(stream, bytes, rustix::net::SendFlags::DONTWAIT).is_ok()
+    // macOS waits for room in spite of the flag.
+    (cfg!(target_os = "linux") || super::stdio::writability(stream).contains(PollFlags::OUT))
+        && rustix::net::send(stream, bytes, rustix::net::SendFlags::DONTWAIT).is_ok()
 }
 
 /// Appends what arrives next, and says whether anything did.

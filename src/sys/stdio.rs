@@ -4,7 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::retry_on_intr;
 
 pub fn unbuffered(stream: impl AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
@@ -25,9 +26,16 @@ pub fn widened(pipe: OwnedFd) -> OwnedFd {
 
 /// Blocks until nobody reads the other end, and says whether that could be watched for.
 pub fn wait_for_hang_up(stream: impl AsFd) -> bool {
-    let mut watched = [PollFd::new(&stream, PollFlags::empty())];
-    rustix::io::retry_on_intr(|| poll(&mut watched, None)).is_ok()
-        && watched[0].revents().intersects(PollFlags::ERR | PollFlags::HUP)
+    // macOS watches for nothing unless it is asked, and reports a socket that is only half closed.
+    let _ = retry_on_intr(|| poll(&mut [PollFd::new(&stream, PollFlags::HUP)], None));
+    writability(stream).intersects(PollFlags::ERR | PollFlags::HUP)
+}
+
+/// At this moment.
+pub(super) fn writability(stream: impl AsFd) -> PollFlags {
+    let mut watched = [PollFd::new(&stream, PollFlags::OUT)];
+    let _ = retry_on_intr(|| poll(&mut watched, Some(&Timespec::default())));
+    watched[0].revents()
 }
 
 /// Points stderr at `/dev/null`, which ends the stream for whoever was reading it.

@@ -1,4 +1,4 @@
-//! The settings that decide what a Codex thread may do, and with which model: reading, comparing and restoring them.
+//! What a Codex thread may do, and with which model: reading, comparing and restoring that.
 
 use std::collections::BTreeMap;
 
@@ -78,7 +78,7 @@ impl Grant {
 
     /// Whether a thread has the sandbox and the approvals that a resume asked for.
     pub fn honours(&self, asked: &Grant) -> bool {
-        let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
+        let policy = self.policy();
         let has = |name: &str| asked.0.get(name).is_none_or(|value| self.has(name, value));
         asked.0.get(MODE).is_none_or(|asked| asked.as_str() == mode(policy))
             && has(PROFILE)
@@ -101,6 +101,10 @@ impl Grant {
         Grant(after)
     }
 
+    fn policy(&self) -> &Value {
+        self.0.get(SANDBOX).unwrap_or(&Value::Null)
+    }
+
     fn has(&self, name: &str, value: &Value) -> bool {
         self.0.get(name).is_some_and(|own| essence(own) == essence(value))
     }
@@ -119,7 +123,7 @@ impl Grant {
         if self.0.contains_key(PROFILE) {
             return;
         }
-        let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
+        let policy = self.policy();
         params.set(MODE, json::quote(mode(policy).unwrap_or("read-only")));
         if policy["type"] == "workspaceWrite" {
             let mut config = params.get("config").and_then(Object::parse).unwrap_or_default();
@@ -150,7 +154,7 @@ impl Grant {
 
     /// `workspace-write`, or a profile's name.
     pub fn sandbox(&self) -> &str {
-        let policy = self.0.get(SANDBOX).unwrap_or(&Value::Null);
+        let policy = self.policy();
         let profile = self.0.get(PROFILE).and_then(Value::as_str);
         profile.or(mode(policy)).or(policy["type"].as_str()).unwrap_or("unknown")
     }

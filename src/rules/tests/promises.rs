@@ -1,7 +1,9 @@
 use std::fs;
 
 use super::Sim;
-use crate::sys::mishap;
+use crate::rules::Resume;
+use crate::sys::mishap::{self, Kind, Mishap};
+use crate::wire::lines::LONG_LINE;
 
 #[test]
 fn a_full_disk_refuses_requests_and_lets_the_rest_through_loudly() {
@@ -67,4 +69,63 @@ fn the_keeper_forgets_what_is_settled() {
     sim.engine.tick(sim.now);
     sim.checkpoint();
     assert!(sim.states().is_empty() && sim.engine.state().clients.is_empty());
+}
+
+#[test]
+fn a_client_that_arrives_while_the_disk_is_full_is_told_too() {
+    let mut sim = Sim::new();
+    let first = sim.connect(&[]);
+    mishap::fill_disk();
+    sim.call(first, "write", "a");
+    let second = sim.attach(&[]);
+    assert!(sim.agent(second).stderr.concat().contains("new requests are refused"));
+}
+
+#[test]
+fn a_timed_out_call_stays_lost_when_its_keeper_dies_between_the_two_writes() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let mut resume = Resume { client: agent, ..Resume::default() };
+    let id = sim.call(agent, "write", "a");
+    resume.advance(&sim.engine.take_mark(agent).unwrap());
+    sim.cancel(agent, id, "Request timed out");
+    mishap::plan(Mishap { kind: Kind::Death, after: 1, percent: 0 });
+    sim.finish("first result");
+
+    mishap::clear();
+    sim.replace_keeper();
+    sim.attach_resuming(&[], Some(resume));
+    sim.call(agent, "write", "a");
+    sim.assert_told(agent, "first result");
+    assert_eq!(sim.runs(), 1);
+}
+
+#[test]
+fn a_long_message_is_whole_in_the_lane_wherever_its_write_tears() {
+    let text = "x".repeat(LONG_LINE);
+    for after in 0..3 {
+        let mut sim = Sim::new();
+        let agent = sim.connect(&[]);
+        sim.abandon(agent, "write", "a");
+        mishap::plan(Mishap { kind: Kind::Glitch, after, percent: 50 });
+        sim.finish(&text);
+        sim.settle();
+        sim.replace_keeper();
+        let successor = sim.connect(&[]);
+        sim.call(successor, "write", "a");
+        sim.assert_told(successor, &text);
+    }
+}
+
+#[test]
+fn a_counter_at_its_end_in_a_damaged_journal_is_passed_over() {
+    let mut sim = Sim::new();
+    sim.connect(&[]);
+    let journal = fs::read_to_string(sim.folder.journal()).unwrap();
+    let damaged = journal.replacen(r#""client":1,"#, &format!(r#""client":{},"#, u32::MAX), 1);
+    fs::write(sim.folder.journal(), damaged).unwrap();
+    sim.replace_keeper();
+    let agent = sim.connect(&[]);
+    sim.complete(agent, "write", "a");
+    assert_eq!(sim.runs(), 1);
 }

@@ -69,7 +69,8 @@ impl<M: Medium> Engine<M> {
         let has_config = app_server::UNSAVED
             .iter()
             .any(|name| params.get(name).is_some_and(|value| value != "null"));
-        let asked = self.scrubbed(&Grant::asked(&params)).filter(|asked| !asked.is_empty());
+        let asked = Some(Grant::asked(&params)).filter(|asked| !asked.is_empty());
+        let asked = asked.and_then(|asked| self.scrubbed(&asked));
         let presence = threads.loaded.get(&id).copied();
         // Codex ignores the overrides in a resume while somebody is subscribed to the thread.
         let is_overriding = request.method == app_server::RESUME && (has_config || asked.is_some());

@@ -8,13 +8,12 @@ use std::time::Duration;
 use super::Presence;
 use super::steps::naming;
 use crate::journal::lane::Record;
-use crate::journal::{
-    Event, LinkId, Medium, OpNumber, Party, Risk, Span, ThreadSettings, ThreadState,
-};
+use crate::journal::{Event, LinkId, Medium, OpNumber, Party, Risk, Span, ThreadState};
 use crate::rules::Engine;
 use crate::rules::links::Queued;
 use crate::rules::timers::Timer;
 use crate::sys::clock::Time;
+use crate::wire::grant::Grant;
 use crate::wire::json::Object;
 use crate::wire::mcp::Outcome;
 use crate::wire::message::Response;
@@ -51,7 +50,8 @@ pub struct Revival {
     pub risks: Vec<Risk>,
     /// Present where a person has asked for it.
     pub accepted: Option<Vec<Risk>>,
-    pub settings: Option<ThreadSettings>,
+    /// What it is to come back with.
+    pub grant: Grant,
     /// The params of its resume.
     pub resume: String,
 }
@@ -83,7 +83,7 @@ impl Revival {
             parked: Vec::new(),
             risks: Vec::new(),
             accepted: None,
-            settings: None,
+            grant: Grant::default(),
             resume: String::new(),
         }
     }

@@ -183,7 +183,7 @@ impl<M: Medium> Engine<M> {
 
         let grant = settings.as_ref().map(|settings| settings.grant.clone()).unwrap_or_default();
         revival.resume = resuming(thread, request.as_ref().map(|(line, _)| &**line), &grant);
-        revival.settings = settings;
+        revival.grant = grant;
         self.set_thread_state(link, thread, ThreadState::Resuming, None, Vec::new());
         self.take_step(link, thread, Step::Resume);
         Some(())
@@ -195,8 +195,7 @@ impl<M: Medium> Engine<M> {
         };
         let now = self.now;
         let revival = self.revival(link, thread);
-        let wanted =
-            revival.settings.as_ref().map(|settings| settings.grant.clone()).unwrap_or_default();
+        let wanted = revival.grant.clone();
         let differing = wanted.missing_from(&actual);
         match step {
             _ if differing.is_empty() => {
