@@ -25,6 +25,12 @@ macro_rules! counter {
             }
         }
 
+        impl From<$name> for u64 {
+            fn from(counter: $name) -> u64 {
+                counter.0.into()
+            }
+        }
+
         impl $name {
             pub fn next(self) -> $name {
                 $name(self.0 + 1)

@@ -70,7 +70,7 @@ impl<M: Medium> Engine<M> {
             true => self.admit_process_call(link, op, tool, &arguments)?,
             false => self.admit_file_call(link, tool, &mut arguments)?,
         };
-        self.calls.entry(op).and_modify(|call| call.concern = concern);
+        self.calls.change(op, |call| call.concern = concern);
         let old =
             (arguments.0.len() < count).then(|| json::find(request.line, &["params", "arguments"]));
         Ok(old
@@ -83,7 +83,7 @@ impl<M: Medium> Engine<M> {
             Obstacle::Wait => self.link(link).held.push(queued),
             Obstacle::Refusal(reason) => self.refuse(op, &reason),
             Obstacle::Elsewhere(other) => {
-                self.calls.entry(op).and_modify(|call| call.link = other);
+                self.calls.change(op, |call| call.link = other);
                 self.enqueue_request(op, &queued.line);
             }
             Obstacle::Answered => {}

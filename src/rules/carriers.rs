@@ -4,7 +4,7 @@ use super::Engine;
 use super::calls::Call;
 use super::notices;
 use super::timers::Timer;
-use crate::config::profile::{CarrierRole, Denial, Profile, Sighting};
+use crate::config::profile::{CarrierRole, Denial, Sighting};
 use crate::journal::{Carrier, CarrierState, Event, LinkId, Medium, OpNumber, Pin, Secret};
 use crate::wire::mcp::{self, Outcome};
 use crate::wire::message::Response;
@@ -39,7 +39,7 @@ impl<M: Medium> Engine<M> {
         line: &str,
         path: &[&str],
     ) -> Vec<Secret> {
-        let fields = Profile::secret_fields(&self.links[&link].own_profiles);
+        let fields = self.links[&link].secret_fields.iter();
         fields.filter_map(|field| field.in_call(tool?, line, path)).map(secret).collect()
     }
 
@@ -49,7 +49,7 @@ impl<M: Medium> Engine<M> {
         tool: Option<&str>,
         line: &str,
     ) -> Vec<Secret> {
-        let fields = Profile::secret_fields(&self.links[&link].own_profiles);
+        let fields = self.links[&link].secret_fields.iter();
         fields.filter_map(|field| field.in_response(tool?, line)).map(secret).collect()
     }
 

@@ -125,7 +125,7 @@ impl<M: Medium> Engine<M> {
         let start = if sent_as.is_some() { Start::Sent } else { Start::Queued };
         self.begin(op, (client, link), request, tool.as_deref(), span, start);
         self.await_answer(op, source, request);
-        self.calls.entry(op).and_modify(|call| {
+        self.calls.change(op, |call| {
             (call.gate, call.bears_secret) = (gate, bears_secret);
             call.parameters = source.parameters.map(Vec::from);
         });
@@ -205,7 +205,7 @@ impl<M: Medium> Engine<M> {
     pub(super) fn await_answer(&mut self, op: OpNumber, source: Source<'_>, request: &Request<'_>) {
         let waiter = Waiter::new(source.client, request, source.batch, source.ticket);
         self.add_waiter(op, &waiter);
-        self.calls.entry(op).and_modify(|call| call.waiter = Some(waiter));
+        self.calls.change(op, |call| call.waiter = Some(waiter));
         // Agents time tool calls. A handshake or a subscription has limits of its own.
         if let Some(timeout) = self.clients[&source.client].settings.client_timeout
             && mcp::kind(&request.method) != MethodKind::Housekeeping

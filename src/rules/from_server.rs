@@ -121,7 +121,7 @@ impl<M: Medium> Engine<M> {
     /// call is taken for it.
     pub(super) fn concerned(&self, link: LinkId, within: Option<u64>) -> Option<Recipient> {
         let own = &self.links[&link];
-        let guesses = own.upstream.keys().rev().copied().filter(|_| !self.is_remote());
+        let guesses = own.upstream.numbers().rev().filter(|_| !self.is_remote());
         let mut waiters =
             within.into_iter().chain(guesses).filter_map(|id| self.waiter_behind(link, id));
         let (_, waiter) =
@@ -159,7 +159,7 @@ impl<M: Medium> Engine<M> {
             Upstream::Keepalive => self.keepalive_answered(link, Some(response)),
             Upstream::Proof(op) if accepts_credential(response) => {
                 self.link_answered(link, response);
-                self.calls.entry(op).and_modify(|call| call.gate = Gate::Proven);
+                self.calls.change(op, |call| call.gate = Gate::Proven);
             }
             Upstream::Proof(op) => {
                 let said = self.recording.quote(mcp::gist(response.line));

@@ -13,8 +13,9 @@ use super::threads::Threads;
 use super::waiting::Id;
 use super::{Effect, Engine};
 use crate::config::Settings;
-use crate::config::profile::Profile;
+use crate::config::profile::{Profile, SecretField};
 use crate::journal::{ClientId, Event, LinkId, LinkState, Medium, OpNumber};
+use crate::state::Numbered;
 use crate::sys::clock::Time;
 use crate::wire::answer;
 use crate::wire::dialect::Dialect;
@@ -71,7 +72,7 @@ pub struct Link {
     pub has_seen_proof: bool,
     /// Counts requests in both directions, across generations.
     pub last_id: u64,
-    pub upstream: BTreeMap<u64, Upstream>,
+    pub upstream: Numbered<u64, Upstream>,
     /// What its clients have been asked, by our ids.
     pub questions: BTreeMap<u64, Question>,
     pub task_tokens: BTreeMap<u64, (ClientId, Id)>,
@@ -91,6 +92,8 @@ pub struct Link {
     pub tools: Option<BTreeMap<String, Tool>>,
     read_only: GlobSet,
     pub own_profiles: Vec<Profile>,
+    /// Of all profiles, matched or not.
+    pub secret_fields: Vec<SecretField>,
     pub profile: Arc<Profile>,
 }
 
@@ -191,7 +194,7 @@ impl Link {
             has_lost_folder: false,
             has_seen_proof: false,
             last_id: 0,
-            upstream: BTreeMap::new(),
+            upstream: Numbered::default(),
             questions: BTreeMap::new(),
             task_tokens: BTreeMap::new(),
             handshake: None,
@@ -202,6 +205,7 @@ impl Link {
             tool_pages: BTreeMap::new(),
             tools: None,
             own_profiles: Vec::new(),
+            secret_fields: Vec::new(),
             profile: Arc::default(),
         }
     }
@@ -303,10 +307,11 @@ impl<M: Medium> Engine<M> {
 
     /// Stops waiting for lanewatch's own requests of this kind.
     pub(super) fn forget_own(&mut self, link: LinkId, purpose: Upstream) {
-        let forgotten: Vec<_> =
-            self.link(link).upstream.extract_if(.., |_, open| *open == purpose).collect();
-        self.effects
-            .extend(forgotten.into_iter().map(|(upstream, _)| Effect::Abandon { link, upstream }));
+        let Some(own) = self.links.get_mut(&link) else { return };
+        own.upstream.retain(|upstream, open| {
+            self.effects.extend((*open == purpose).then_some(Effect::Abandon { link, upstream }));
+            *open != purpose
+        });
     }
 
     /// The server's folder was deleted, or replaced by another of the same name.

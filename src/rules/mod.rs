@@ -65,7 +65,7 @@ use crate::journal::{
     ClientId, Entry, Event, GiveUp, LinkId, Medium, OpId, OpNumber, Party, Recording, Span,
 };
 use crate::state::checkpoint::LaneTail;
-use crate::state::{Operation, State};
+use crate::state::{Numbered, Operation, State};
 use crate::sys::clock::Time;
 use crate::sys::files;
 use crate::sys::home::{Salt, Tag};
@@ -144,7 +144,7 @@ pub struct Engine<M> {
     released: BTreeMap<ClientId, VecDeque<Answered>>,
     links: BTreeMap<LinkId, Link>,
     /// Requests that are open, or whose answer may still come.
-    calls: HashMap<OpNumber, Call>,
+    calls: Numbered<OpNumber, Call>,
     /// Of the operations that invite a retry, made when there is first something to compare.
     fingerprints: HashMap<OpNumber, Option<Fingerprint>>,
     /// The arguments that those leave out.
@@ -180,7 +180,7 @@ impl<M: Medium> Engine<M> {
             clients: BTreeMap::new(),
             released: BTreeMap::new(),
             links: BTreeMap::new(),
-            calls: HashMap::default(),
+            calls: Numbered::default(),
             fingerprints: HashMap::default(),
             fingerprinted_without: Vec::new(),
             watches: BTreeMap::new(),
@@ -325,7 +325,7 @@ impl<M: Medium> Engine<M> {
             return;
         }
         let recent = self.clients.values().flat_map(Client::recent_operations);
-        self.state.forget_settled(self.now, recent.chain(self.calls.keys().copied()).collect());
+        self.state.forget_settled(self.now, recent.chain(self.calls.numbers()).collect());
         self.fingerprints
             .retain(|&op, _| self.state.operation(op).is_some_and(Operation::invites_retry));
         let is_running = |number| self.state.processes.get(number).is_some_and(|p| p.is_running());

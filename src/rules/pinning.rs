@@ -73,7 +73,7 @@ impl<M: Medium> Engine<M> {
         let is_wished = self.links[&self.calls[&op].link].settings.pin_carriers
             || own().any(|carrier| matches!(carrier.pin, Pin::On | Pin::Next));
         let is_resuming = || {
-            self.calls.iter().any(|(&other, call)| {
+            self.calls.iter().any(|(other, call)| {
                 other < op
                     && matches!(call.stage, Stage::Unsent | Stage::Sent { .. })
                     && self.carrier_role(call.link, other) == Some(CarrierRole::Resume)

@@ -103,8 +103,7 @@ impl<M: Medium> Engine<M> {
         };
         let link = call.link;
         self.calls
-            .entry(op)
-            .and_modify(|call| (call.stage, call.resends) = (Stage::Unsent, call.resends + 1));
+            .change(op, |call| (call.stage, call.resends) = (Stage::Unsent, call.resends + 1));
         self.link(link).upstream.remove(&upstream);
         self.link(link).queue_first(Queued { request: Some(op), line });
         self.emit(Event::Requeued { op, reason: reason.to_owned() });
@@ -139,7 +138,7 @@ impl<M: Medium> Engine<M> {
         let Some(link) = self.links.get_mut(&id) else { return };
         let has_worked = link.has_worked;
         link.queue
-            .retain(|queued| queued.request.map_or(!has_worked, |op| self.calls.contains_key(&op)));
+            .retain(|queued| queued.request.map_or(!has_worked, |op| self.calls.contains(&op)));
         link.queued_bytes = link.queue.iter().map(|queued| queued.line.len()).sum();
     }
 
@@ -202,9 +201,7 @@ impl<M: Medium> Engine<M> {
         };
         let (id, gate, link) = (call.link, call.gate, &self.links[&call.link]);
         match link.phase {
-            _ if gate == Gate::Resting => {
-                _ = self.calls.entry(op).and_modify(|call| call.gate = Gate::Open)
-            }
+            _ if gate == Gate::Resting => self.calls.change(op, |call| call.gate = Gate::Open),
             Phase::Listing if gate == Gate::Open => self.open_link(id),
             // A first start takes as long as it would without lanewatch.
             _ if !link.has_worked
@@ -230,7 +227,7 @@ impl<M: Medium> Engine<M> {
         let waiting =
             std::mem::take(&mut link.held).into_iter().chain(std::mem::take(&mut link.queue));
         let requests = waiting.filter_map(|queued| Some((queued.request?, queued.line)));
-        requests.filter(|(op, _)| self.calls.contains_key(op)).collect()
+        requests.filter(|(op, _)| self.calls.contains(op)).collect()
     }
 
     pub(super) fn refuse_queue(&mut self, id: LinkId, reason: &str) {

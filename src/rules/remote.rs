@@ -130,7 +130,7 @@ impl<M: Medium> Engine<M> {
             Upstream::Poll(process) => self.poll_failed(id, process, ""),
             Upstream::Proof(op) => {
                 self.forget_own(id, purpose);
-                self.calls.entry(op).and_modify(|call| call.gate = Gate::Unproven);
+                self.calls.change(op, |call| call.gate = Gate::Unproven);
             }
             Upstream::Resumption(resumption) => {
                 self.forget_own(id, purpose);

@@ -302,8 +302,8 @@ impl<M: Medium> Engine<M> {
                 self.timers.clear(Timer::Linger(original));
                 self.timers.clear(Timer::Hold(retry));
                 self.accept_stream(retry);
-                self.calls.entry(retry).and_modify(|call| call.stage = Stage::Joined { original });
-                self.calls.entry(original).and_modify(|call| call.joiners.push(retry));
+                self.calls.change(retry, |call| call.stage = Stage::Joined { original });
+                self.calls.change(original, |call| call.joiners.push(retry));
             }
         }
     }

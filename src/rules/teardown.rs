@@ -62,7 +62,7 @@ impl<M: Medium> Engine<M> {
             |op: OpNumber| operation(op).is_some_and(|op| op.subject.method != mcp::LISTEN);
         let client = link.clients.first().copied();
         let is_wanted = |queued: &Queued| {
-            queued.request.is_some_and(|op| self.calls.contains_key(&op) && is_call(op))
+            queued.request.is_some_and(|op| self.calls.contains(&op) && is_call(op))
         };
         if link.queue.iter().chain(&link.held).any(is_wanted) {
             return;

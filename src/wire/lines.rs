@@ -60,12 +60,18 @@ impl<'a> Line<'a> {
     }
 
     pub fn message(&self, dialect: Dialect) -> Result<Message<'a>, Damage<'a>> {
-        self.text().and_then(|text| Message::read(text, dialect)).map_err(|fault| match *self {
+        Message::read(self.text().map_err(|fault| self.damage(fault))?, dialect)
+            .map_err(|fault| self.damage(fault))
+    }
+
+    #[cold]
+    fn damage(&self, fault: Malformed) -> Damage<'a> {
+        match *self {
             Line::Whole(bytes) => Damage { fault, outline: Outline::of(bytes), bytes: Some(bytes) },
             Line::Oversized { ref outline, .. } => {
                 Damage { fault, outline: outline.clone(), bytes: None }
             }
-        })
+        }
     }
 }
 

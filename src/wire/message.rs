@@ -102,6 +102,7 @@ impl<'a> Message<'a> {
         Message::read(line, Dialect::AppServer)
     }
 
+    #[inline]
     pub fn read(line: &'a str, dialect: Dialect) -> Result<Message<'a>, Malformed> {
         let mut envelope = Envelope::default();
         if Scanner::whole(line, |json| envelope.read(json)).is_none() {
@@ -207,6 +208,7 @@ fn members_if_any<'a>(
 }
 
 /// Parsers disagree on which of two members counts, so a line that repeats one is no message.
+#[inline(always)]
 fn take<'a>(json: &mut Scanner<'a>, member: &mut Member<'a>) -> Option<()> {
     let value = json.value().filter(|_| member.is_none())?;
     *member = Some(value).filter(|value| *value != "null");

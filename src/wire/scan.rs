@@ -74,7 +74,7 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn scalar(&mut self, first: u8) -> Option<()> {
         let word = match first {
             b'"' => return self.string().map(drop),
@@ -108,7 +108,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// With its colon. Half a surrogate pair is no text, so such a key is given as written.
-    #[inline]
+    #[inline(always)]
     fn key(&mut self) -> Option<Cow<'a, str>> {
         self.peek()?;
         let (start, is_plain) = (self.at, self.string()?);
@@ -130,9 +130,11 @@ impl<'a> Scanner<'a> {
             let stops = equal(bytes, b'"') | equal(bytes, b'\\') | controls(bytes);
             stops.to_bitmask().trailing_zeros() as usize
         });
-        let plain = short.filter(|length| *length < 16 && rest[*length] == b'"');
-        self.at += plain.or_else(|| string_length(rest))? + 1;
-        Some(plain.is_some())
+        let stop =
+            short.or_else(|| rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')))?;
+        let is_plain = stop < 16 && rest[stop] == b'"';
+        self.at += 1 + if is_plain { stop } else { string_length(rest)? };
+        Some(is_plain)
     }
 
     #[inline]
@@ -194,6 +196,7 @@ fn bits(block: &[u8; 64], test: impl Fn(u8x16) -> u8x16) -> u64 {
 }
 
 /// The bytes up to a string's closing quote, taken 64 at a time.
+#[inline(never)]
 fn string_length(rest: &[u8]) -> Option<usize> {
     const EVEN: u64 = 0x5555_5555_5555_5555;
     let (mut start, mut begins_escaped) = (0, 0);

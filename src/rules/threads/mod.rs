@@ -114,7 +114,7 @@ impl<M: Medium> Engine<M> {
         let span = self.record(record, request.line);
         self.begin(op, (client, link), request, tool.as_deref(), span, Start::Queued);
         self.await_answer(op, source, request);
-        self.calls.entry(op).and_modify(|call| call.gate = gate);
+        self.calls.change(op, |call| call.gate = gate);
         match self.clients[&client].waiting.len() > MOST_OPEN {
             true => self.refuse(op, &format!("this host already has {MOST_OPEN} requests open")),
             false => self.enqueue_request(op, request.line),

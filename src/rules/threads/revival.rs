@@ -179,7 +179,7 @@ impl<M: Medium> Engine<M> {
             let is_busy = |thread: &String| {
                 let mut calls = link.threads.calls.iter();
                 calls.any(|(op, call)| {
-                    call.thread.as_ref() == Some(thread) && self.calls.contains_key(op)
+                    call.thread.as_ref() == Some(thread) && self.calls.contains(op)
                 })
             };
             drained.extend(
@@ -289,7 +289,7 @@ impl<M: Medium> Engine<M> {
         for queued in parked.into_iter().rev() {
             queued
                 .request
-                .filter(|op| self.calls.contains_key(op))
+                .filter(|op| self.calls.contains(op))
                 .inspect(|op| self.start_hold(link, *op));
             self.link(link).queue_first(queued);
         }

@@ -32,7 +32,7 @@ impl State {
         (self.pruned_until, self.last_op) = (Some(until), self.last_op.max(last_op));
         let stays = |number: OpNumber| number > last_op || kept.binary_search(&number).is_ok();
         self.operations.retain(|op| stays(op.number));
-        self.open.retain(|number| stays(*number));
+        self.open.retain(|number, ()| stays(number));
         self.processes.retain(stays);
         self.keys.forget_oldest();
         let last_link = self.links.pop_last();

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 use super::keys::Keys;
 use super::operation::Subject;
 use super::process::Processes;
-use super::{Client, Definition, Link, Operation, Stored, Thread, TimelineEntry};
+use super::{Client, Definition, Link, Numbered, Operation, Stored, Thread, TimelineEntry};
 use crate::journal::{Carrier, ClientId, Entry, Event, LinkId, LinkState, OpNumber};
 use crate::sys::clock::Time;
 use crate::wire::mcp::{Peer, Tool};
@@ -65,7 +65,8 @@ pub struct State {
 
     /// In the order of their numbers.
     operations: Vec<Operation>,
-    open: BTreeSet<OpNumber>,
+    #[serde(with = "super::numbered::as_list")]
+    open: Numbered<OpNumber, ()>,
     inviting_retry: BTreeSet<OpNumber>,
     awaiting_hand_back: BTreeSet<OpNumber>,
     longest_retry_window: Duration,
@@ -123,11 +124,13 @@ impl State {
         let history = op.history();
         let awaiting =
             history.replay_asked.is_some() || inviting && history.process == Some(number);
-        for (set, belongs) in [
-            (&mut self.open, open),
-            (&mut self.inviting_retry, inviting),
-            (&mut self.awaiting_hand_back, awaiting),
-        ] {
+        match open {
+            true => self.open.insert(number, ()),
+            false => _ = self.open.remove(&number),
+        }
+        for (set, belongs) in
+            [(&mut self.inviting_retry, inviting), (&mut self.awaiting_hand_back, awaiting)]
+        {
             _ = if belongs { set.insert(number) } else { set.remove(&number) };
         }
     }
@@ -157,7 +160,7 @@ impl State {
 
     /// Queued or in flight, oldest first.
     pub fn open(&self) -> impl Iterator<Item = &Operation> {
-        self.open.iter().filter_map(|&number| self.operation(number))
+        self.open.numbers().filter_map(|number| self.operation(number))
     }
 
     /// Those that [`Operation::invites_retry`], newest first.

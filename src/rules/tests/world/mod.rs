@@ -102,7 +102,10 @@ impl World {
             engine.is_idle() && (self.sim.is_remote || self.sim.live.is_empty()),
             "one is left"
         );
-        assert!(engine.calls.is_empty() && engine.next_deadline().is_none(), "a call is left");
+        assert!(
+            engine.calls.numbers().next().is_none() && engine.next_deadline().is_none(),
+            "a call is left"
+        );
 
         let mut reader = Server::new(self.sim.folder.clone());
         reader.catch_up();
