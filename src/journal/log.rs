@@ -26,6 +26,7 @@ pub(super) struct Log<M> {
     /// Where the live file's header ends, or would.
     first: u64,
     written: u64,
+    synced: u64,
     unwritten: Vec<u8>,
     failing: bool,
     pub(super) dropped: u64,
@@ -36,8 +37,15 @@ impl<M: Medium> Log<M> {
     pub(super) fn open(medium: M) -> io::Result<Log<M>> {
         let ((start, written), header) = (medium.bounds()?, medium.header());
         let first = start + header.len() as u64;
-        let mut log =
-            Log { medium, first, written, unwritten: Vec::new(), failing: false, dropped: 0 };
+        let mut log = Log {
+            medium,
+            first,
+            written,
+            synced: written,
+            unwritten: Vec::new(),
+            failing: false,
+            dropped: 0,
+        };
         if written == start {
             log.unwritten = header.into();
         } else if log.read(Span(written - 1, 1))? != b"\n" {
@@ -103,11 +111,14 @@ impl<M: Medium> Log<M> {
     }
 
     pub(super) fn commit(&mut self, sync: bool) -> io::Result<()> {
-        if self.unwritten.is_empty() {
-            return Ok(());
+        if !self.unwritten.is_empty() {
+            self.write_batch()?;
         }
-        self.write_batch()?;
-        if sync { self.medium.sync() } else { Ok(()) }
+        if sync && self.synced < self.written {
+            self.medium.sync()?;
+            self.synced = self.written;
+        }
+        Ok(())
     }
 
     fn write_batch(&mut self) -> io::Result<()> {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bytes::{Bytes, BytesMut};
+use bytes::BytesMut;
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::runtime::Handle;
@@ -66,6 +66,15 @@ pub fn find_program(launch: &Launch, words: &[OsString]) -> Result<PathBuf> {
     })
 }
 
+/// As the client itself would have started it, but in a group of its own.
+pub fn command(launch: &Launch, words: &[OsString]) -> Result<Command> {
+    let mut command = Command::new(find_program(launch, words)?);
+    command.args(&words[1..]).current_dir(&launch.cwd);
+    command.env_clear().envs(launch.environment.iter().cloned());
+    launch.inheritance.bequeath(&mut command, &words[0]);
+    Ok(command)
+}
+
 impl Child {
     /// Its stdin counts into `own_backlog`, and `to_client` stops the reading of its stdout.
     pub fn spawn(
@@ -79,12 +88,9 @@ impl Child {
         let cwd = Path::new(&launch.cwd);
         let folder = FolderIdentity::of(cwd)
             .with_context(|| format!("the working directory {} no longer exists", cwd.display()))?;
-        let program = find_program(launch, words)?;
-        let mut command = Command::new(&program);
-        command.args(&words[1..]).current_dir(cwd);
-        command.env_clear().envs(launch.environment.iter().cloned());
+        let mut command = command(launch, words)?;
+        let program = command.get_program().to_owned();
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
-        launch.inheritance.bequeath(&mut command, &words[0]);
         let runtime = Handle::current();
         let spawn = |command| {
             let _entered = runtime.enter();
@@ -97,23 +103,26 @@ impl Child {
             )
         })?;
         let pipes = (child.stdin.take(), child.stdout.take(), child.stderr.take());
-        let (Some(stdin), Some(stdout), Some(stderr)) = pipes else {
+        let (Some(stdin), Some(stdout), Some(mut stderr)) = pipes else {
             unreachable!("all are piped")
         };
         let stdin = stdio::never_blocking(stdio::widened(stdin.into_owned_fd()?))?;
         let stdout = Receiver::from_owned_fd(stdio::widened(stdout.into_owned_fd()?))?;
-        let stderr = Receiver::from_owned_fd(stderr.into_owned_fd()?)?;
 
         let (mut pumps, ended) = (JoinSet::new(), Arc::new(AtomicBool::new(false)));
         let (has_ended, output) = (ended.clone(), inbox.clone());
         pumps.spawn(async move {
             let is_stopped = || to_client.is_shut() && !has_ended.load(Ordering::Relaxed);
-            pump(stdout, is_stopped, |bytes| Input::FromServer(link, bytes), &output).await;
+            pump(stdout, link, is_stopped, &output).await;
             let _ = output.send(Input::ServerEnding(link)).await;
         });
         let output = inbox.clone();
         pumps.spawn(async move {
-            pump(stderr, || false, |bytes| Input::FromStderr(link, bytes), &output).await;
+            let mut buffer = Vec::with_capacity(READ_SIZE);
+            while let Ok(1..) = stderr.read_buf(&mut buffer).await {
+                let _ = output.send(Input::FromStderr(link, buffer.clone())).await;
+                buffer.clear();
+            }
         });
 
         let (end_group, told_to_end) = oneshot::channel();
@@ -165,12 +174,7 @@ impl Child {
 }
 
 /// Reads a long line to its end in one buffer, which saves copying its pieces together.
-async fn pump(
-    mut pipe: Receiver,
-    is_stopped: impl Fn() -> bool,
-    wrap: impl Fn(Bytes) -> Input,
-    inbox: &Inbox,
-) {
+async fn pump(mut pipe: Receiver, link: LinkId, is_stopped: impl Fn() -> bool, inbox: &Inbox) {
     let (mut buffer, mut is_open) = (BytesMut::new(), true);
     while is_open {
         // By then the keeper has dropped the last bytes, and their memory is free for the next.
@@ -187,7 +191,7 @@ async fn pump(
             continue;
         }
         let is_much = buffer.len() > READ_SIZE;
-        let _ = inbox.send(wrap(buffer.split().freeze())).await;
+        let _ = inbox.send(Input::FromServer(link, buffer.split().freeze())).await;
         if is_much {
             yield_now().await;
         }

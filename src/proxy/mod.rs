@@ -26,7 +26,7 @@ use crate::rules::{Order, Ticket};
 use crate::state::{FoundThread, State};
 use crate::sys::process::Exit;
 
-/// How much is read at once, which is what an ordinary pipe holds.
+/// The room that a read is given, which is what an ordinary pipe holds.
 const READ_SIZE: usize = 64 << 10;
 
 /// Everything that the keeper's tasks report to its loop.
@@ -53,7 +53,7 @@ enum Input {
     /// A watched file has changed.
     Changed(LinkId),
     FromServer(LinkId, Bytes),
-    FromStderr(LinkId, Bytes),
+    FromStderr(LinkId, Vec<u8>),
     ServerEnding(LinkId),
     ServerEnded(LinkId, Exit),
     ThreadFound(LinkId, String, Option<Box<FoundThread>>),

@@ -72,7 +72,7 @@ impl Valve {
     }
 }
 
-/// Dropping it closes the stream, once everything has been written.
+/// Dropping it closes its descriptor, once everything has been written.
 pub struct Outbox {
     stream: Arc<Stream>,
     queue: mpsc::UnboundedSender<Rest>,

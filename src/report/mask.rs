@@ -20,7 +20,7 @@ struct Shape {
     rest: &'static str,
 }
 
-const SHAPES: [Shape; 13] = [
+const SHAPES: [Shape; 14] = [
     Shape { starts: &["sk-", "sk_", "rk-", "rk_", "pk-", "pk_", "glpat-"], rest: r"[\w-]{20,}" },
     Shape { starts: &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"], rest: r"\w{20,}" },
     Shape { starts: &["xoxa-", "xoxb-", "xoxp-", "xoxr-", "xoxs-"], rest: r"[\w-]{10,}" },
@@ -32,11 +32,12 @@ const SHAPES: [Shape; 13] = [
         starts: &["PRIVATE KEY-----", "PRIVATE KEY BLOCK-----"],
         rest: r"((?:\\+[nr/]|[\sA-Za-z0-9+/=])+)",
     },
+    Shape { starts: &["bearer"], rest: r" +([\w.~+/=-]{12,})" },
     Shape {
-        starts: &["bearer", "authorization: basic", "authorization: token"],
-        rest: r" +([\w.~+/=-]{12,})",
+        starts: &["authorization"],
+        rest: r#"\\*["']?: *\\*["']?(?i:basic|token) +([\w.~+/=-]{12,})"#,
     },
-    Shape { starts: &["cookie:"], rest: r#" *[\w.-]+=([^\r\n"'\\]{8,})"# },
+    Shape { starts: &["cookie"], rest: r#"\\*["']?: *\\*["']?[\w.-]+=([^\r\n"'\\]{8,})"# },
     Shape { starts: &["://"], rest: r#"[^/\s:@"]*:([^/\s@"]+)@"# },
     Shape {
         starts: &["--token", "--password", "--secret", "--api-key"],
@@ -154,7 +155,7 @@ impl Secrets {
 
     /// Whether a member's string is hidden whole, for its name alone.
     pub fn hides_member(self, key: &str, value: &str) -> bool {
-        let is_plain = ["key", "keys", "keyword", "progressToken"].contains(&key);
+        let is_plain = ["key", "keys", "keyword", "keywords", "progressToken"].contains(&key);
         let is_password = key.to_ascii_lowercase().contains("passw");
         self == Secrets::Masked
             && !value.is_empty()
@@ -174,10 +175,10 @@ impl Secrets {
         for token in json::tokens(source) {
             let string = token.strip_prefix('"').map(|rest| rest.strip_suffix('"').unwrap_or(rest));
             let name = naming.name_of(token, string);
+            let value = string.or(token.starts_with(|c: char| c.is_ascii_digit()).then_some(token));
+            let hides = |(name, value)| self.hides_member(name, value);
             match string {
-                Some(value) if name.is_some_and(|name| self.hides_member(name, value)) => {
-                    out.push_str(&json::quote(MASK));
-                }
+                _ if name.zip(value).is_some_and(hides) => out.push_str(&json::quote(MASK)),
                 Some(_) => self.string(token).chars().for_each(|character| match character {
                     _ if text::steers_terminal(character) => {
                         out.push_str(&format!("\\u{:04x}", u32::from(character)));
@@ -191,6 +192,8 @@ impl Secrets {
     }
 }
 
+const TABLES: [&str; 4] = ["secrets", "passwords", "api_keys", "apiKeys"];
+
 /// Follows JSON's tokens, to tell what each value is called.
 #[derive(Default)]
 struct Naming<'a> {
@@ -200,6 +203,9 @@ struct Naming<'a> {
     label: Option<&'a str>,
     /// As in `["--password", …]`.
     flag: Option<&'a str>,
+    /// As in `"api_keys": […]` and `"secrets": {…}`. Other objects may be schemas.
+    list: Option<&'a str>,
+    table: Option<&'a str>,
 }
 
 impl<'a> Naming<'a> {
@@ -208,21 +214,26 @@ impl<'a> Naming<'a> {
         match token {
             "," => return None,
             ":" => self.key = previous.trim_matches('"'),
-            "{" | "}" => self.label = None,
+            "{" | "}" | "[" | "]" => {
+                let name = (previous == ":").then_some(self.key);
+                self.label = self.label.filter(|_| matches!(token, "[" | "]"));
+                self.list = name.filter(|name| token == "[" && is_secret_name(name));
+                self.table = name.filter(|name| token == "{" && TABLES.contains(name));
+            }
             _ => {}
         }
         let flag = self.flag.take();
         if previous != ":" {
             let word = string.filter(|word| word.starts_with("--") && !word.contains(['=', ' ']));
             self.flag = word.map(|word| word.trim_start_matches('-'));
-            return flag.filter(|_| word.is_none());
+            return flag.filter(|_| word.is_none()).or(self.list);
         }
         match self.key {
             "name" | "key" => self.label = string,
             "value" => return self.label,
             _ => {}
         }
-        Some(self.key)
+        self.table.or(Some(self.key))
     }
 }
 
@@ -265,6 +276,8 @@ mod tests {
             json::quote("-----BEGIN PRIVATE KEY-----\nhush\nhush\n-----END"),
             "deploy --token hushhushhush".into(),
             "Authorization: Basic hushhushhush==".into(),
+            r#"{"Authorization": "Basic hushhushhush=="}"#.into(),
+            r#"{"Cookie":"sid=hushhushhush"}"#.into(),
             "redis://:hush@cache".into(),
             "{'password': 'hushhushhush'}".into(),
             "api_key    = \"hushhushhush\"".into(),
@@ -282,15 +295,20 @@ mod tests {
 
     #[test]
     fn a_value_is_masked_for_the_flag_or_the_name_before_it() {
-        for source in
-            [r#"["db","--password","hush"]"#, r#"[{"name":"API_KEY","value":"hush-hush-hush"}]"#]
-        {
+        for source in [
+            r#"["db","--password","hush"]"#,
+            r#"[{"name":"API_KEY","value":"hush-hush-hush"}]"#,
+            r#"{"api_keys":["hush-hush-hush","hush-hush-hush"]}"#,
+            r#"{"secrets":{"db":"hush-hush-hush"}}"#,
+            r#"{"password":4711}"#,
+        ] {
             let masked = Secrets::Masked.json(source);
             assert!(masked.contains(MASK) && !masked.contains("hush"), "{masked}");
         }
         for plain in [
             r#"["--password","--verbose","a long plain word"]"#,
             r#"{"flag":"--password","next":1,"--token":2,"a long plain key":3}"#,
+            r#"{"max_tokens":4096,"api_key":{"description":"a long plain word"}}"#,
             r#"{"name":"set_token","arguments":{"value":"a long plain word"}}"#,
         ] {
             assert_eq!(Secrets::Masked.json(plain), plain);

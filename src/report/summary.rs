@@ -66,8 +66,13 @@ pub fn summarise(mut arguments: Object<'_>, secrets: Secrets) -> String {
     let is_text = |key: &str| arguments.get(key).is_some_and(|value| value.starts_with('"'));
     let only = arguments.0.first().filter(|_| arguments.0.len() == 1).map(|(key, _)| key.as_str());
     let lead = TELLING.into_iter().chain(only).find(|key| is_text(key));
+    let label = arguments.string("name").or_else(|| arguments.string("key"));
+    let hides = |key: &str, value: &str| {
+        secrets.hides_member(label.as_deref().filter(|_| key == "value").unwrap_or(key), value)
+    };
     let value = |key: &str, source: &str, limit| match json::string(source) {
-        Some(string) if secrets.hides_member(key, &string) => MASK.to_owned(),
+        Some(string) if hides(key, &string) => MASK.to_owned(),
+        None if source.parse::<u64>().is_ok() && hides(key, source) => MASK.to_owned(),
         Some(string) => secrets.line(&string, limit),
         None if source.len() > 4 * limit => {
             format!("{}…{}", &source[..1], &source[source.len() - 1..])
@@ -177,5 +182,11 @@ mod tests {
             summary(r#"{"env":{"apiKey":"0123456789abc"}}"#),
             format!(r#"env={{"apiKey":"{MASK}"}}"#)
         );
+    }
+
+    #[test]
+    fn a_value_is_masked_for_the_name_beside_it() {
+        let arguments = Object::parse(r#"{"name":"DB_PASSWORD","value":"hush"}"#).unwrap();
+        assert_eq!(summarise(arguments, Secrets::Masked), format!("DB_PASSWORD value={MASK}"));
     }
 }

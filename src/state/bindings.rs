@@ -29,6 +29,11 @@ pub struct Thread {
 }
 
 impl Thread {
+    /// For a person to resume it.
+    pub fn waits(&self) -> bool {
+        self.state == ThreadState::Unloaded && self.failures > 0 && !self.is_dismissed
+    }
+
     /// Requests on it are refused until a person acts.
     pub fn is_barred(&self) -> bool {
         self.risks.contains(&Risk::Unverified)
@@ -90,8 +95,7 @@ impl State {
         self.threads.get(id).map(Binding::Thread).or(self.carriers.get(id).map(Binding::Carrier))
     }
 
-    /// The link on which a person can resume the thread: that of its host, or of the same
-    /// caller's next one.
+    /// The link on which a person can resume the thread: that of its host, or else of the newest.
     pub fn host_of(&self, thread: &Thread) -> Option<LinkId> {
         let hosts = || self.clients.values().filter(|c| c.is_host() && c.detached.is_none());
         let own = hosts().find(|host| host.link == thread.link);
@@ -101,9 +105,7 @@ impl State {
     pub fn binding_needs_person(&self, binding: Binding<'_>, now: Time) -> bool {
         match binding {
             Binding::Thread(thread) => {
-                let waits = thread.state == ThreadState::Unloaded && thread.failures > 0;
-                (waits || thread.is_barred())
-                    && !thread.is_dismissed
+                (thread.waits() || thread.is_barred() && !thread.is_dismissed)
                     && self.host_of(thread) == Some(thread.link)
             }
             Binding::Carrier(carrier) => {

@@ -140,10 +140,10 @@ pub fn text(member: Member<'_>) -> Option<Cow<'_, str>> {
 
 impl<'a> Envelope<'a> {
     fn read(&mut self, json: &mut Scanner<'a>) -> Option<()> {
-        let (mut has_params, mut has_result) = (false, false);
+        let (mut has_id, mut has_params, mut has_result) = (false, false, false);
         json.members(|json, key| match key {
             "jsonrpc" => take(json, &mut self.jsonrpc),
-            "id" => take(json, &mut self.id),
+            "id" => take(once(json, &mut has_id)?, &mut self.id),
             "method" => take(json, &mut self.method),
             "error" => take(json, &mut self.error),
             "params" => self.params.read(once(json, &mut has_params)?),
@@ -207,7 +207,7 @@ fn members_if_any<'a>(
     if json.is_at_object() { json.members(each) } else { skip(json) }
 }
 
-/// Parsers disagree on which of two members counts, so a line that repeats one is no message.
+/// Parsers disagree on which of two members counts, so a line with two values for one is no message.
 #[inline(always)]
 fn take<'a>(json: &mut Scanner<'a>, member: &mut Member<'a>) -> Option<()> {
     let value = json.value().filter(|_| member.is_none())?;
@@ -257,9 +257,9 @@ mod tests {
         assert_eq!(kind("Listening on stdio"), Err(Malformed::NotJson));
         assert_eq!(kind(r#"{"level":"info","id":1,"result":"ok"}"#), Err(Malformed::NotJsonRpc));
         assert_eq!(kind(r#"["2.0",1,"ping"]"#), Err(Malformed::NotJsonRpc));
-        assert_eq!(
-            kind(r#"{"jsonrpc":"2.0","id":1,"id":2,"result":{}}"#),
-            Err(Malformed::NotJsonRpc)
-        );
+        for first in ["1", "null"] {
+            let twice = format!(r#"{{"jsonrpc":"2.0","id":{first},"id":2,"result":{{}}}}"#);
+            assert_eq!(kind(&twice), Err(Malformed::NotJsonRpc));
+        }
     }
 }

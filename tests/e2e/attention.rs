@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::support::{REPL, Sandbox, Workspace, assert_contains, wait_until};
+use crate::support::{REPL, Sandbox, Workspace, assert_contains, is_running, wait_until};
 
 const APPEND: &str = "on_attention=cat >> \"$ITEMS\"";
 
@@ -64,4 +64,16 @@ fn a_command_that_hangs_holds_up_no_call_and_one_that_fails_is_reported() {
     assert_eq!(agent.call("read", "on").text(), "on");
     fs::write(sandbox.project.join("go"), "").unwrap();
     assert_contains(&agent.read_stderr_line(), "on_attention: it failed with exit 3");
+}
+
+#[test]
+fn a_command_that_still_runs_ends_with_a_keeper_that_is_stopped() {
+    let sandbox = Sandbox::new();
+    let command = "on_attention=echo $$ > items; while [ -e items ]; do sleep 0.1; done";
+    let mut agent = sandbox.shim().set(command).connect();
+    agent.time_out_on("write", "draft");
+    sandbox.open_gate("slow");
+    let pid = wait_for_items(&sandbox, 1)[0].as_u64().unwrap() as u32;
+    sandbox.lanewatch(&["stop", "--all", "--wait"]).succeeded();
+    wait_until("the command has ended", || !is_running(pid));
 }

@@ -1,7 +1,7 @@
 //! Running `on_attention` for each thing that comes to need the person.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +31,7 @@ pub struct Attention {
 }
 
 impl Attention {
-    /// `state` is what the last keeper left, and has announced.
+    /// What the last keeper left in `state` counts as announced.
     pub fn new(state: &State, tag: Tag, now: Time) -> Attention {
         let announced =
             state.needs(tag, now).into_iter().map(|need| (need.id, need.state)).collect();
@@ -80,16 +80,23 @@ impl Keeper {
     }
 }
 
+/// A keeper that is stopped does not wait for the command, and nobody else would end it.
+struct EndsWithKeeper(Option<Leader>);
+
+impl Drop for EndsWithKeeper {
+    fn drop(&mut self) {
+        self.0.iter().for_each(Leader::end_group);
+    }
+}
+
 /// The item goes to stdin alone, so that nothing a peer wrote can become a part of the command.
 async fn alert(launch: &Launch, need: &Need) -> Result<()> {
     let words: Vec<_> = launch.settings.on_attention.iter().flatten().map(Into::into).collect();
-    let mut command = Command::new(child::find_program(launch, &words)?);
-    command.args(&words[1..]).current_dir(&launch.cwd);
-    command.env_clear().envs(launch.environment.iter().cloned());
+    let mut command = child::command(launch, &words)?;
     command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-    launch.inheritance.bequeath(&mut command, &words[0]);
     let mut child = tokio::process::Command::from(command).spawn().context("cannot start it")?;
     let (leader, stdin) = (Leader::identify(child.id().unwrap_or_default()), child.stdin.take());
+    let mut running = EndsWithKeeper(Some(leader.clone()));
     let finished = timeout(PATIENCE, async {
         if let Some(mut stdin) = stdin {
             // It need not read the item.
@@ -97,7 +104,9 @@ async fn alert(launch: &Launch, need: &Need) -> Result<()> {
         }
         child.wait().await
     });
-    let Ok(status) = finished.await else {
+    let finished = finished.await;
+    running.0.take();
+    let Ok(status) = finished else {
         let _ = tokio::join!(child.wait(), spawn_blocking(move || leader.end_group()));
         bail!(
             "it was ended after {} s; put what takes longer in the background",

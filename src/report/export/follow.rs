@@ -86,7 +86,7 @@ impl Cursor {
             if !op.state.is_open() && op.state != seen {
                 news.push(op);
             }
-            let may_change = op.invites_retry() || matches!(op.state, OpState::Lost);
+            let may_change = op.invites_retry() || op.state == OpState::Lost;
             if op.state.is_open() || with_updates && may_change {
                 self.unsettled.insert(op.number, op.state);
             }

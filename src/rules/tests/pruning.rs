@@ -202,6 +202,54 @@ fn a_line_from_a_wrong_clock_holds_nothing_up() {
     assert!(!tool_states(&sim.reader().state).is_empty());
 }
 
+#[test]
+fn a_clock_that_is_set_back_expires_nothing() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.complete(agent, "write", "a");
+    let earlier = sim.now - Duration::from_hours(2);
+    sim.engine.clock_jumped(sim.now, earlier);
+    sim.now = earlier;
+    sim.prune(Duration::from_hours(24), AMPLE);
+    assert_eq!(tool_states(&sim.reader().state), [("write", "delivered")]);
+
+    sim.prune(Duration::from_hours(24), 1);
+    assert!(sim.reader().state.pruned_until >= Some(earlier), "so that `check since:1h` fails");
+}
+
+#[test]
+fn only_the_oldest_receipt_in_the_home_goes_when_that_makes_room() {
+    let home = tempfile::tempdir().unwrap();
+    let mut sims = ["a", "b", "c"].map(|tag| Sim::in_home(home.path(), tag, "files"));
+    for (sim, delay) in sims.iter_mut().zip(["3s", "1s", "2s"]) {
+        let agent = sim.connect(&[]);
+        sim.wait(delay);
+        sim.lose(agent, "write", &"x".repeat(100_000));
+        sim.engine.recording().seal().unwrap();
+    }
+    sims[0].prune(Duration::from_hours(1), 280_000);
+    assert_eq!(sims.map(|sim| sim.reader().needing_person().count()), [1, 0, 1]);
+}
+
+#[test]
+fn a_large_keyed_receipt_does_not_expire_within_its_window() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    sim.keyed(agent, "k", "a");
+    sim.finish(&"x".repeat(140_000));
+    sim.prune(Duration::ZERO, 1 << 20);
+    assert_eq!(tool_states(&sim.reader().state), [("write", "delivered")]);
+}
+
+#[test]
+fn a_thread_that_waits_for_a_person_goes_on_waiting() {
+    let mut sim = Sim::new();
+    let host = sim.with_unloaded_thread(&["threads.resume=manual"], json!({}));
+    sim.save(host);
+    sim.prune(Duration::ZERO, AMPLE);
+    assert_eq!(sim.reader().state.needs(sim.folder.tag, sim.now).len(), 1);
+}
+
 /// All that a person or a rule goes by, of what is unsettled.
 fn unsettled(server: &Server, now: Time) -> String {
     let state = &server.state;

@@ -78,8 +78,12 @@ fn pieces(segments: &[(Segment, u64)], step: u64, now: Time) -> Vec<(Time, u64)>
         let next = segments.get(index + 1).and_then(|(next, from)| next.time_from(*from));
         let ends =
             next.or(segment.last_written().map(|at| now.min(at + COARSENESS))).unwrap_or(now);
-        // Where the clock was set back, so that each round gets somewhere.
         let begins = segment.time_from(*from).map(|at| credible(at, now)).unwrap_or_default();
+        // One that has begun during the sweep is the next sweep's business.
+        if begins >= now && begins.since(now) < Duration::from_mins(1) {
+            continue;
+        }
+        // Where the clock was set back, so that each round gets somewhere.
         let ends = if ends > begins { ends } else { begins + Duration::from_mins(1) };
         let mut from = *from;
         while segment.end - from > 2 * step {

@@ -15,7 +15,7 @@ use anyhow::{Context, Result};
 
 use self::prune::Cut;
 use self::wanted::Room;
-use super::checkpoint;
+use super::{Server, checkpoint};
 use crate::config::Retain;
 use crate::journal::{self, Kept, Segments};
 use crate::sys::clock::Time;
@@ -86,7 +86,9 @@ impl Sweep<'_> {
     fn expire(&self, folder: &ServerFolder) -> Result<()> {
         let slack = if self.is_exact { Duration::ZERO } else { slack(self.retain) };
         if marks::oldest(folder, self.now)? < self.expiry() - slack {
-            self.prune(folder, self.expiry(), self.roomy(), 0)?;
+            // Otherwise a clock that was set back would cost the newest history.
+            let takes_future = self.retain.age.is_zero();
+            self.prune(folder, Cut { takes_future, ..self.cut(self.expiry(), Room::AMPLE) })?;
             self.remove_if_spent(folder)?;
         }
         Ok(())
@@ -102,8 +104,13 @@ impl Sweep<'_> {
         let ends: HashMap<_, _> =
             folders.iter().map(|folder| (folder.tag, written(folder))).collect();
         let size = |folder: &ServerFolder| {
-            folder.size().saturating_sub(written(folder).saturating_sub(ends[&folder.tag]))
+            // No pruning shrinks a checkpoint, so a large one must not cost all the history.
+            let checkpoint = folder.checkpoint().metadata().map_or(0, |file| file.len());
+            let meanwhile = written(folder).saturating_sub(ends[&folder.tag]);
+            folder.size().saturating_sub(meanwhile + checkpoint.saturating_sub(target / 2))
         };
+        // Each cut copies what it keeps, so keys may not fill the home.
+        let roomy = Room { keyed: self.retain.size / 8, ..Room::AMPLE };
         let mut last_cuts = None;
         // What is kept of the lines that go takes room too, so one round may not be enough.
         let mut excess = loop {
@@ -116,7 +123,9 @@ impl Sweep<'_> {
                 break excess;
             }
             try_each(folders, swept, |folder| match cuts.get(&folder.tag) {
-                Some(&before) => self.prune(folder, before, self.roomy(), step / 2),
+                Some(&before) => {
+                    self.prune(folder, Cut { worthwhile: step / 2, ..self.cut(before, roomy) })
+                }
                 None => Ok(()),
             });
         };
@@ -124,7 +133,7 @@ impl Sweep<'_> {
         try_each(folders, swept, |folder| {
             if excess > 0 {
                 let before = size(folder);
-                self.prune(folder, self.now, Room { keyed: 0, unsettled: u64::MAX }, 0)?;
+                self.prune(folder, self.cut(self.now, Room { keyed: 0, ..Room::AMPLE }))?;
                 self.remove_if_spent(folder)?;
                 excess = (excess + size(folder)).saturating_sub(before);
             }
@@ -133,25 +142,23 @@ impl Sweep<'_> {
 
         let kept: u64 = folders.iter().map(kept_size).sum();
         if kept > target {
+            let mut servers: Vec<_> = folders.iter().cloned().map(Server::new).collect();
+            servers.iter_mut().for_each(Server::catch_up);
+            let shares = wanted::shares_of_unsettled(&servers, (kept, target), self.now);
             try_each(folders, swept, |folder| {
-                let share = u128::from(kept_size(folder)) * u128::from(target) / u128::from(kept);
-                self.prune(folder, self.now, Room { keyed: 0, unsettled: share as u64 }, 0)
+                let unsettled = shares.get(&folder.tag).copied().unwrap_or(0);
+                self.prune(folder, self.cut(self.now, Room { keyed: 0, unsettled }))
             });
         }
     }
 
-    fn roomy(&self) -> Room {
-        Room { keyed: self.retain.size / 8, unsettled: u64::MAX }
+    fn cut(&self, before: Time, room: Room) -> Cut {
+        let (now, expiry) = (self.now, self.expiry());
+        Cut { before, now, takes_future: true, expiry, room, worthwhile: 0 }
     }
 
-    fn prune(
-        &self,
-        folder: &ServerFolder,
-        before: Time,
-        room: Room,
-        worthwhile: u64,
-    ) -> Result<()> {
-        if marks::oldest_live(folder, self.now)?.is_some_and(|oldest| oldest < before) {
+    fn prune(&self, folder: &ServerFolder, cut: Cut) -> Result<()> {
+        if marks::oldest_live(folder, self.now)?.is_some_and(|oldest| oldest < cut.before) {
             let seal = || match folder.try_lock()? {
                 Some(_lock) => Ok(journal::seal_unattended(folder)?),
                 None => (self.ask_keeper)(folder),
@@ -159,7 +166,7 @@ impl Sweep<'_> {
             // A keeper may just have been coming or going.
             seal().or_else(|_| seal())?;
         }
-        Ok(Cut { before, now: self.now, expiry: self.expiry(), room, worthwhile }.make(folder)?)
+        Ok(cut.make(folder)?)
     }
 
     /// A server goes with the last of its operations, threads and processes.

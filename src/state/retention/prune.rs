@@ -19,6 +19,8 @@ pub struct Cut {
     /// Sealed lines from before this time go, unless they are needed.
     pub before: Time,
     pub now: Time,
+    /// Whether lines from the future count as older than all others.
+    pub takes_future: bool,
     /// Threads and carriers that have not changed since then are not needed.
     pub expiry: Time,
     pub room: Room,
@@ -26,11 +28,32 @@ pub struct Cut {
     pub worthwhile: u64,
 }
 
+/// How far a log has been sealed, and pruned.
+struct Sealed {
+    log: Segments,
+    end: u64,
+    last: Pruning,
+}
+
+impl Sealed {
+    fn of(log: Segments) -> io::Result<Sealed> {
+        let last = Kept::open(&log)?.map(|kept| kept.pruning).unwrap_or_default();
+        let end = log.live()?.map_or_else(|| log.end(), |live| Ok(live.start))?;
+        Ok(Sealed { log, end, last })
+    }
+}
+
+fn is_passing(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.raw_os_error().is_some())
+}
+
 impl Cut {
     pub fn make(&self, folder: &ServerFolder) -> io::Result<()> {
         let [lane, journal] = Segments::both(folder);
         let (mut state, mut sieve) = (State::default(), Sieve::default());
         let mut forgetter = Forgetter::default();
+        // In the order of their sealing, so that the lane is not cut beyond the journal.
+        let (lane, journal) = (Sealed::of(lane)?, Sealed::of(journal)?);
         let journal_end =
             self.read_up_to_cut(&journal, Tail::journal(folder, 0), |span, line| {
                 let Some(entry) = Entry::parse(line) else { return };
@@ -41,8 +64,9 @@ impl Cut {
         if journal_end.until == 0 {
             return Ok(());
         }
-        let lane_start = Kept::open(&lane)?.map_or(0, |kept| kept.pruning.until);
-        let lane_end = self.read_up_to_cut(&lane, Tail::lane(folder, lane_start), |_, _| {})?;
+        let lane_end =
+            self.read_up_to_cut(&lane, Tail::lane(folder, lane.last.until), |_, _| {})?;
+        let (lane, journal) = (lane.log, journal.log);
 
         let latest = checkpoint::restore(folder)?;
         sieve.want(Wanted::choose(&state, &latest, self.now, self.room));
@@ -56,7 +80,14 @@ impl Cut {
         let pruned = serde_json::to_vec(&Entry { at: journal_end.at, event })?;
         kept.lines.insert(0, (Span(0, pruned.len() as u32), pruned));
         let mut reader = Lane::of(folder);
-        kept.payloads.retain(|span| span.offset() < lane_end.until && reader.line(*span).is_ok());
+        for span in std::mem::take(&mut kept.payloads) {
+            match (span.offset() < lane_end.until).then(|| reader.line(span)) {
+                Some(Ok(_)) => kept.payloads.push(span),
+                // A line that is only out of reach for now must not be taken for gone.
+                Some(Err(error)) if is_passing(&error) => return Err(io::Error::other(error)),
+                _ => {}
+            }
+        }
 
         let write = |payload: &mut dyn FnMut(usize, Span) -> io::Result<Vec<u8>>| {
             Kept::write(&lane, lane_end, kept.payloads.clone(), payload)?;
@@ -65,8 +96,14 @@ impl Cut {
         };
         let mut read = |_, span| reader.line(span).map_err(io::Error::other);
         let size: usize = kept.payloads.iter().map(|span| span.length()).sum();
+        let makes_room = || {
+            let going = lane.all().into_iter().flatten().filter(|file| file.end <= lane_end.until);
+            let freed: u64 = going.map(|file| file.end - file.start).sum();
+            let lines: usize = kept.lines.iter().map(|(_, line)| line.len()).sum();
+            size <= HELD_ON_A_FULL_DISK && freed > (size + lines) as u64
+        };
         match write(&mut read) {
-            Err(error) if files::is_full(&error) && size <= HELD_ON_A_FULL_DISK => {
+            Err(error) if files::is_full(&error) && makes_room() => {
                 let held: io::Result<Vec<_>> =
                     kept.payloads.iter().map(|span| read(0, *span)).collect();
                 let held = held?;
@@ -88,32 +125,29 @@ impl Cut {
     /// Gives the lines before the cut, those that were kept last time among them.
     fn read_up_to_cut(
         &self,
-        log: &Segments,
+        &Sealed { last, end: sealed_end, .. }: &Sealed,
         mut tail: Tail,
         mut each: impl FnMut(Span, &[u8]),
     ) -> io::Result<Pruning> {
-        let last = Kept::open(log)?.map(|kept| kept.pruning).unwrap_or_default();
-        let sealed_end = log.live()?.map_or_else(|| log.end(), |live| Ok(live.start))?;
-        let mut cut = None;
+        let (mut cut, mut at) = (None, credible(last.at, self.now).max(self.before));
         while cut.is_none()
             && sealed_end > 0
             && tail.advance(|line| {
-                let is_recent =
-                    time_of(line.bytes).is_some_and(|at| credible(at, self.now) >= self.before);
+                let time = time_of(line.bytes).unwrap_or_default();
+                let is_future = credible(time, self.now) != time;
+                let is_recent = if is_future { !self.takes_future } else { time >= self.before };
                 let offset = line.span.offset();
                 if cut.is_some() || offset >= last.until && (is_recent || offset >= sealed_end) {
                     cut.get_or_insert(offset);
                 } else {
+                    // It may have been written a moment ago.
+                    at = if is_future && offset >= last.until { at.max(self.now) } else { at };
                     each(line.span, line.bytes);
                 }
             })?
         {}
         let until = cut.map_or(sealed_end, |cut| cut.min(sealed_end));
-        Ok(Pruning {
-            until,
-            at: credible(last.at, self.now).max(self.before),
-            round: last.round + 1,
-        })
+        Ok(Pruning { until, at, round: last.round + 1 })
     }
 
     fn read_up_to(

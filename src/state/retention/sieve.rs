@@ -107,6 +107,7 @@ impl Sieve {
                 let thread = state.threads.get(id).filter(|thread| {
                     thread.changed >= expiry
                         || thread.state == ThreadState::Loaded
+                        || thread.waits()
                         || thread.is_barred()
                 });
                 let carrier = state.carriers.get(id).filter(|c| c.changed >= expiry || c.is_held);

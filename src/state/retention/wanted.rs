@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::journal::{OpNumber, Span};
-use crate::state::{Operation, Process, State};
+use crate::state::{Operation, Process, Server, State};
 use crate::sys::clock::Time;
+use crate::sys::home::Tag;
 
 /// About what an operation's events take in the journal.
 const JOURNAL_SHARE: u64 = 1 << 10;
@@ -18,6 +19,10 @@ pub struct Room {
     pub keyed: u64,
     /// Receipts that wait, and calls in doubt.
     pub unsettled: u64,
+}
+
+impl Room {
+    pub const AMPLE: Room = Room { keyed: u64::MAX, unsettled: u64::MAX };
 }
 
 #[derive(Default)]
@@ -42,6 +47,8 @@ impl Wanted {
             let attached = state.clients.values().filter(|client| client.detached.is_none());
             wanted.operations.extend(attached.filter_map(|client| Some(client.handshake?.0)));
             wanted.operations.extend(state.open().map(|op| op.number));
+            let waiting = state.threads.values().filter(|thread| thread.waits());
+            wanted.operations.extend(waiting.filter_map(|thread| thread.failed.last()));
             // A gone handle is refused only while its process is known.
             let matters = |process: &&Process| {
                 process
@@ -51,7 +58,7 @@ impl Wanted {
             state.processes.iter().filter(matters).for_each(|process| wanted.add_process(process));
 
             for op in state.operations().iter().filter(|op| op.number <= at_cut.last_op) {
-                if op.needs_person() || op.invites_retry() && is_recent(op.last_news()) {
+                if is_unsettled(state, op, now) {
                     unsettled.insert(op.number, size(op));
                 } else if op.history().key.is_some() && op.binds_key() && is_recent(op.last_news())
                 {
@@ -79,6 +86,33 @@ impl Wanted {
         let sized = untold.map(|chunk| (chunk.text, chunk.bytes.into()));
         self.output.extend(newest_within(OUTPUT_KEPT, sized));
     }
+}
+
+fn is_unsettled(state: &State, op: &Operation, now: Time) -> bool {
+    op.needs_person()
+        || op.invites_retry() && now.since(op.last_news()) <= state.longest_retry_window()
+}
+
+/// Each server's [`Room::unsettled`], so that it is the oldest in the whole home that go when what
+/// is `kept` has to fit the `target`.
+pub fn shares_of_unsettled(
+    servers: &[Server],
+    (kept, target): (u64, u64),
+    now: Time,
+) -> BTreeMap<Tag, u64> {
+    let mut all = Vec::new();
+    for Server { state, folder, .. } in servers {
+        let unsettled = state.operations().iter().filter(|op| is_unsettled(state, op, now));
+        all.extend(unsettled.map(|op| (op.began, folder.tag, size(op))));
+    }
+    all.sort();
+    let others = kept.saturating_sub(all.iter().map(|(.., size)| size).sum());
+    let room = target.saturating_sub(others);
+    let mut shares = BTreeMap::new();
+    for (tag, size) in newest_within(room, all.into_iter().map(|(_, tag, n)| ((tag, n), n))) {
+        *shares.entry(tag).or_default() += size;
+    }
+    shares
 }
 
 fn size(op: &Operation) -> u64 {

@@ -237,8 +237,10 @@ impl Judge {
         }
         if text.contains("because it may already have happened") {
             let alike = |it: &&mut Attempt| it.call.is_some_and(|other| other.is_like(call));
-            let own = self.attempts[..id].iter_mut().filter(|it| it.caller == caller);
-            own.filter(alike).for_each(|earlier| earlier.is_known = true);
+            // A request that has waited can be warned of one that was made after it.
+            let before = self.attempts.iter_mut().enumerate();
+            let before = before.filter(|(other, it)| *other < id || it.runs > 0).map(|(_, it)| it);
+            before.filter(|it| it.caller == caller).filter(alike).for_each(|it| it.is_known = true);
         }
     }
 
