@@ -109,6 +109,8 @@ fn start_keeper(folder: &ServerFolder) -> Result<()> {
     let _ = files::create_folder(&folder.path);
     let mut command = Command::new(process::own_program()?);
     command.arg("keeper").arg(&folder.path).env_clear().current_dir("/");
+    // A burst of calls frees more small blocks at once than glibc otherwise keeps at hand.
+    command.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=128");
     command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped());
     let keeper = process::spawn_detached(&mut command).context("cannot start a keeper")?;
     let complaint = io::read_to_string(keeper.stderr.context("the keeper has no stderr")?)?;

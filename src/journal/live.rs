@@ -1,7 +1,7 @@
 //! The file that a log's lines are appended to.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, IoSlice};
 use std::sync::Arc;
 
 use super::header::Header;
@@ -41,8 +41,8 @@ impl Medium for LiveFile {
         Header::starting(self.log.kind, self.start)
     }
 
-    fn append(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        files::write(&self.file, bytes)
+    fn append(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
+        files::write(&self.file, parts)
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()> {

@@ -1,6 +1,6 @@
 //! An append-only file of lines, written a batch at a time.
 
-use std::io;
+use std::io::{self, IoSlice};
 
 use super::Span;
 use crate::wire::lines::{LONG_LINE, recycle};
@@ -14,7 +14,7 @@ pub trait Medium {
     fn bounds(&self) -> io::Result<(u64, u64)>;
     /// The live file's first line.
     fn header(&self) -> String;
-    fn append(&mut self, bytes: &[u8]) -> io::Result<usize>;
+    fn append(&mut self, parts: &[IoSlice<'_>]) -> io::Result<usize>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
     /// Goes on in a new, empty file.
@@ -76,16 +76,18 @@ impl<M: Medium> Log<M> {
 
     /// Adds a line to the batch. Its place is known before it is written, and holds even if the
     /// write has to be tried again. A dropped line's span is empty.
+    #[inline]
     pub(super) fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
         self.push_around(write, &[], &[])
     }
 
     /// The same for a line with a `middle` that may be long. That is then written at once, with
     /// all before it, rather than copied.
+    #[inline]
     pub(super) fn push_around(
         &mut self,
         write_start: impl FnOnce(&mut Vec<u8>),
-        mut middle: &[u8],
+        middle: &[u8],
         end: &[u8],
     ) -> Span {
         if self.failing && self.unwritten.len() > MOST_UNWRITTEN {
@@ -94,16 +96,22 @@ impl<M: Medium> Log<M> {
         }
         let start = self.end();
         write_start(&mut self.unwritten);
-        if middle.len() >= LONG_LINE && self.write_batch().is_ok() {
-            // The next commit tries again with what is left, and reports a failure.
-            let count = self.medium.append(middle).unwrap_or(0);
-            (self.written, middle) = (self.written + count as u64, &middle[count..]);
+        let parts = [middle, end, b"\n"];
+        match middle.len() < LONG_LINE {
+            true => parts.iter().for_each(|part| self.unwritten.extend_from_slice(part)),
+            false => self.write_through(parts),
         }
-        self.unwritten.extend_from_slice(middle);
-        self.unwritten.extend_from_slice(end);
-        let length = u32::try_from(self.end() - start).unwrap_or(0);
-        self.unwritten.push(b'\n');
-        Span(start, length)
+        Span(start, u32::try_from(self.end() - 1 - start).unwrap_or(0))
+    }
+
+    /// What is left waits for the next commit, which reports a failure.
+    fn write_through(&mut self, [middle, end, line_feed]: [&[u8]; 3]) {
+        let batch = std::mem::take(&mut self.unwritten);
+        let mut parts = [&batch, middle, end, line_feed].map(IoSlice::new);
+        let (count, mut left) = (self.medium.append(&parts).unwrap_or(0), &mut parts[..]);
+        IoSlice::advance_slices(&mut left, count);
+        self.written += count as u64;
+        left.iter().for_each(|part| self.unwritten.extend_from_slice(part));
     }
 
     fn end(&self) -> u64 {
@@ -111,20 +119,9 @@ impl<M: Medium> Log<M> {
     }
 
     pub(super) fn commit(&mut self, sync: bool) -> io::Result<()> {
-        if !self.unwritten.is_empty() {
-            self.write_batch()?;
-        }
-        if sync && self.synced < self.written {
-            self.medium.sync()?;
-            self.synced = self.written;
-        }
-        Ok(())
-    }
-
-    fn write_batch(&mut self) -> io::Result<()> {
         self.failing = true;
         while !self.unwritten.is_empty() {
-            let count = match self.medium.append(&self.unwritten) {
+            let count = match self.medium.append(&[IoSlice::new(&self.unwritten)]) {
                 Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 count => count?,
@@ -134,6 +131,10 @@ impl<M: Medium> Log<M> {
         }
         recycle(&mut self.unwritten);
         self.failing = false;
+        if sync && self.synced < self.written {
+            self.medium.sync()?;
+            self.synced = self.written;
+        }
         Ok(())
     }
 

@@ -22,9 +22,17 @@ impl Pen<'_> {
         self
     }
 
-    #[inline]
-    fn number(&mut self, number: impl itoa::Integer) -> &mut Self {
-        self.text(itoa::Buffer::new().format(number))
+    #[inline(always)]
+    fn number(&mut self, number: impl Into<u64>) -> &mut Self {
+        match number.into() {
+            digit @ ..10 => self.0.push(b'0' + digit as u8),
+            number => self.digits(number),
+        }
+        self
+    }
+
+    fn digits(&mut self, number: u64) {
+        self.text(itoa::Buffer::new().format(number));
     }
 
     fn span(&mut self, Span(offset, length): Span) {

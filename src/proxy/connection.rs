@@ -59,6 +59,11 @@ impl Shim {
         self.owes_mark = true;
     }
 
+    /// Otherwise input that gets no answer is sent again to the next keeper, however much later.
+    pub fn mark_soon(&mut self) {
+        self.owes_mark |= self.read > self.marked;
+    }
+
     pub fn needs_mark(&self, consumed: u64) -> bool {
         self.owes_mark || consumed - self.marked > MOST_UNMARKED
     }

@@ -304,9 +304,7 @@ impl<M: Medium> Engine<M> {
     /// Forgets the call, with its timers and every reference to it.
     pub(super) fn remove_call(&mut self, op: OpNumber) -> Option<Call> {
         let call = self.calls.remove(&op)?;
-        for timer in [Timer::ClientTimeout, Timer::Hold, Timer::Linger, Timer::Forget] {
-            self.timers.clear(timer(op));
-        }
+        self.timers.clear_call(op);
         match call.stage {
             Stage::Unsent => {}
             Stage::Sent { upstream } | Stage::Withdrawn { upstream } => {

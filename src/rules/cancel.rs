@@ -139,7 +139,10 @@ impl<M: Medium> Engine<M> {
         let (running, stops) = (self.running_call(op), self.stopping(op, how, settings).is_some());
         if running != op {
             self.cut_off(op, "its client gave up on the retry too");
-            if stops && how == GiveUp::Stopped {
+            // One that its own client still waits for is owed an answer, also by the next keeper.
+            let is_awaited = self.calls.get(&running).is_some_and(|call| call.waiter.is_some())
+                && self.state.operation(running).is_some_and(|op| !op.is_abandoned());
+            if stops && how == GiveUp::Stopped && !is_awaited {
                 self.emit(Event::GaveUp { op: running, how, reason });
             }
         }

@@ -27,7 +27,7 @@ pub type Recipient = (ClientId, Route);
 
 /// An id that lanewatch gave out. Some peers send a number back as a string.
 pub fn own_id(json: &str) -> Option<u64> {
-    json.trim_matches('"').parse().ok()
+    json.parse().or_else(|_| json.trim_matches('"').parse()).ok()
 }
 
 /// Some servers refuse a credential with an error rather than a status.

@@ -153,6 +153,8 @@ pub struct Engine<M> {
     files: Files,
     /// Answers to later operations have not left the keeper yet.
     flushed: OpNumber,
+    /// The newest that were in the files at the start.
+    found: (ClientId, OpNumber),
     forgets_from: Time,
     timers: Timers,
     effects: Vec<Effect>,
@@ -169,7 +171,9 @@ impl<M: Medium> Engine<M> {
         recording: Recording<M>,
         tail: LaneTail,
     ) -> Engine<M> {
+        let last_op = tail.last_op.max(state.last_op);
         let mut engine = Engine {
+            found: (state.last_client, last_op),
             forgets_from: if state.keeper.is_some() { now + RESUMABLE } else { now },
             flushed: state.last_op,
             tag,
@@ -189,7 +193,6 @@ impl<M: Medium> Engine<M> {
             effects: Vec::new(),
             unwritable: None,
         };
-        let last_op = tail.last_op.max(engine.state.last_op);
         engine.emit(Event::KeeperStarted { pid, version: crate::VERSION.into(), last_op });
         for (op, outcome, response) in tail.responses {
             let Some(open) = engine.state.operation(op).filter(|op| op.state.is_open()) else {

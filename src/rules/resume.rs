@@ -43,9 +43,14 @@ impl Resume {
 }
 
 impl<M: Medium> Engine<M> {
-    pub fn can_resume(&self, resume: &Resume) -> bool {
-        self.state.clients.contains_key(&resume.client)
-            && !self.clients.contains_key(&resume.client)
+    /// Not if the shim would send a call again that nothing here would recognise, nor if its keeper
+    /// has told it of things that a full disk has kept out of the files.
+    pub fn can_resume(&self, Resume { client, last_op, open }: &Resume) -> bool {
+        self.state.clients.get(client).is_some_and(|known| known.forgotten <= *last_op)
+            && !self.clients.contains_key(client)
+            && *client <= self.found.0
+            && *last_op <= self.found.1
+            && open.iter().all(|op| self.state.operation(*op).is_some())
     }
 
     pub fn take_mark(&mut self, id: ClientId) -> Option<Mark> {

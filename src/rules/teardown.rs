@@ -104,6 +104,8 @@ impl<M: Medium> Engine<M> {
             && !self.is_remote()
             && !link.settings.observes()
         {
+            // A person's rerun has no client to give up on it.
+            link.calls().into_iter().for_each(|op| self.leave_to_finish(op));
             return if is_lingering {
                 self.set_link_state(id, LinkState::Connected, None)
             };
@@ -278,6 +280,12 @@ impl<M: Medium> Engine<M> {
             }
         }
         for client in self.links[&id].clients.clone() {
+            // Its retries may be waiting for a call on another link.
+            for op in self.clients[&client].waiting.oldest_first() {
+                if self.state.operation(op).is_some_and(Operation::is_joined) {
+                    self.refuse(op, reason);
+                }
+            }
             self.release(client, status);
         }
         self.stop_keepalives(id);

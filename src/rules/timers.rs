@@ -57,6 +57,18 @@ impl Timers {
         }
     }
 
+    pub fn clear_call(&mut self, op: OpNumber) {
+        // A call's timers sort first, and mostly there are none.
+        if self
+            .by_name
+            .first_key_value()
+            .is_some_and(|(first, _)| *first < Timer::Poll(OpNumber(0)))
+        {
+            let timers = [Timer::ClientTimeout, Timer::Hold, Timer::Linger, Timer::Forget];
+            timers.into_iter().for_each(|timer| self.clear(timer(op)));
+        }
+    }
+
     pub fn shift(&mut self, moved: impl Fn(Time) -> Time) {
         self.by_name.values_mut().for_each(|deadline| *deadline = moved(*deadline));
         self.by_deadline =

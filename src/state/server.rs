@@ -38,6 +38,9 @@ pub struct Client {
     pub caller: String,
     /// Its `initialize`, for a keeper that replaces a killed one.
     pub handshake: Option<(OpNumber, Span)>,
+    /// The newest of its calls that may have had an effect, and that this state has let go of.
+    #[serde(default)]
+    pub forgotten: OpNumber,
     pub attached: Time,
     pub detached: Option<Time>,
 }

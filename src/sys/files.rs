@@ -1,7 +1,7 @@
 //! Files and folders that only their owner can read.
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, IoSlice, Write};
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Component, Path, PathBuf};
 
@@ -59,7 +59,7 @@ pub struct Draft(File);
 
 impl Write for Draft {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        write(&self.0, bytes)
+        write(&self.0, &[IoSlice::new(bytes)])
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -69,10 +69,15 @@ impl Write for Draft {
 
 // Every change to a server's files is one of these three, so that tests can fail each in turn.
 
-pub fn write(mut file: &File, bytes: &[u8]) -> io::Result<usize> {
+pub fn write(mut file: &File, parts: &[IoSlice<'_>]) -> io::Result<usize> {
     #[cfg(test)]
-    let bytes = &bytes[..super::mishap::meet(bytes.len())?];
-    file.write(bytes)
+    let made = super::mishap::tear(parts)?;
+    #[cfg(test)]
+    let parts = &[IoSlice::new(&made)][..];
+    match parts {
+        [bytes] => file.write(bytes),
+        _ => file.write_vectored(parts),
+    }
 }
 
 pub fn rename(from: &Path, to: &Path) -> io::Result<()> {

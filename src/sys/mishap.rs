@@ -1,7 +1,7 @@
 //! Makes one thread's changes to the recording fail or tear, for the tests of what is left then.
 
 use std::cell::Cell;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, IoSlice};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -59,6 +59,13 @@ pub fn survives() -> bool {
         let _ = meet(0);
     }
     !is_dead()
+}
+
+/// What is written of these.
+pub(super) fn tear(parts: &[IoSlice<'_>]) -> io::Result<Vec<u8>> {
+    let mut bytes = parts.iter().map(|part| &**part).collect::<Vec<_>>().concat();
+    bytes.truncate(meet(bytes.len())?);
+    Ok(bytes)
 }
 
 /// How many of a change's bytes are written. A rename or a removal has none.

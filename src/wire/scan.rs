@@ -11,166 +11,189 @@ use wide::u8x16;
 /// Each method returns nothing where the text is not JSON.
 pub struct Scanner<'a> {
     text: &'a str,
-    at: usize,
+    rest: &'a [u8],
 }
 
 impl<'a> Scanner<'a> {
     /// `read` takes one value, and only white space may follow that.
+    #[inline]
     pub fn whole<T>(text: &'a str, read: impl FnOnce(&mut Scanner<'a>) -> Option<T>) -> Option<T> {
-        let mut scanner = Scanner { text, at: 0 };
-        read(&mut scanner).filter(|_| scanner.peek().is_none())
+        let mut scanner = Scanner { text, rest: text.as_bytes() };
+        read(&mut scanner).filter(|_| token(scanner.rest).is_none())
     }
 
-    pub fn is_at_object(&mut self) -> bool {
-        self.peek() == Some(b'{')
+    #[inline]
+    pub fn is_at_object(&self) -> bool {
+        matches!(token(self.rest), Some((b'{', _)))
     }
 
     /// Gives each key of an object, for `each` to take its value.
+    #[inline]
     pub fn members(&mut self, mut each: impl FnMut(&mut Self, &str) -> Option<()>) -> Option<()> {
-        self.expect(b'{')?;
-        if self.expect(b'}').is_some() {
+        let mut rest = after(b'{', self.rest)?;
+        if let Some(end) = after(b'}', rest) {
+            self.rest = end;
             return Some(());
         }
         loop {
-            let key = self.key()?;
-            each(self, &key)?;
-            if self.expect(b',').is_none() {
-                return self.expect(b'}');
+            let inside = after(b'"', rest)?;
+            let (length, is_plain) = string(inside)?;
+            let start = self.offset(inside);
+            let decoded;
+            let key = match is_plain {
+                true => self.text.get(start..start + length)?,
+                false => {
+                    decoded = decode_key(self.text.get(start - 1..=start + length)?);
+                    &decoded
+                }
+            };
+            self.rest = after(b':', &inside[length + 1..])?;
+            each(self, key)?;
+            match token(self.rest)? {
+                (b',', next) => rest = next,
+                (closer, end) => return (closer == b'}').then(|| self.rest = end),
             }
         }
     }
 
     /// Any value, to any depth, as its text.
-    #[inline]
+    #[inline(always)]
     pub fn value(&mut self) -> Option<&'a str> {
-        let (first, start) = (self.peek()?, self.at);
-        if matches!(first, b'{' | b'[') { self.nested() } else { self.scalar(first) }?;
-        self.text.get(start..self.at)
-    }
-
-    fn nested(&mut self) -> Option<()> {
-        let mut closers = SmallVec::<[u8; 32]>::new();
-        loop {
-            let first = self.peek()?;
-            let mut is_complete = true;
-            if let opener @ (b'{' | b'[') = first {
-                let closer = if opener == b'{' { b'}' } else { b']' };
-                self.at += 1;
-                is_complete = self.expect(closer).is_some();
-                if !is_complete {
-                    closers.push(closer);
-                }
-            } else {
-                self.scalar(first)?;
-            }
-            while is_complete && !closers.is_empty() && self.expect(b',').is_none() {
-                self.expect(closers.pop()?)?;
-            }
-            match closers.last() {
-                None => return Some(()),
-                Some(b'}') => self.string().and_then(|_| self.expect(b':'))?,
-                Some(_) => {}
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn scalar(&mut self, first: u8) -> Option<()> {
-        let word = match first {
-            b'"' => return self.string().map(drop),
-            b't' => "true",
-            b'f' => "false",
-            b'n' => "null",
-            _ => return self.number(),
+        let (first, rest) = token(self.rest)?;
+        let start = self.offset(rest) - 1;
+        self.rest = match first {
+            b'"' => &rest[string(rest)?.0 + 1..],
+            b'{' | b'[' => nested(first, rest)?,
+            _ => word(first, rest)?,
         };
-        self.rest().starts_with(word.as_bytes()).then(|| self.at += word.len())
+        self.text.get(start..self.offset(self.rest))
     }
 
-    fn number(&mut self) -> Option<()> {
-        self.skip(|byte| byte == b'-');
-        if !self.skip(|byte| byte == b'0') {
-            self.digits()?;
-        }
-        if self.skip(|byte| byte == b'.') {
-            self.digits()?;
-        }
-        if self.skip(|byte| matches!(byte, b'e' | b'E')) {
-            self.skip(|byte| matches!(byte, b'+' | b'-'));
-            self.digits()?;
-        }
-        Some(())
-    }
-
-    fn digits(&mut self) -> Option<()> {
-        let start = self.at;
-        while self.skip(|byte| byte.is_ascii_digit()) {}
-        (self.at > start).then_some(())
-    }
-
-    /// With its colon. Half a surrogate pair is no text, so such a key is given as written.
     #[inline(always)]
-    fn key(&mut self) -> Option<Cow<'a, str>> {
-        self.peek()?;
-        let (start, is_plain) = (self.at, self.string()?);
-        let quoted = self.text.get(start..self.at)?;
-        self.expect(b':')?;
-        Some(match is_plain {
-            true => quoted.get(1..quoted.len() - 1)?.into(),
-            false => unquote(quoted).unwrap_or(quoted.into()),
-        })
+    fn offset(&self, rest: &[u8]) -> usize {
+        self.text.len() - rest.len()
     }
+}
 
-    /// Says whether it was seen to have no escapes.
-    #[inline(always)]
-    fn string(&mut self) -> Option<bool> {
-        self.expect(b'"')?;
-        let rest = self.rest();
-        let short = rest.first_chunk().map(|first| {
+// These take the bytes from where they are to begin, and give those that are left. That keeps the
+// position in registers.
+
+/// The next byte that is not white space.
+#[inline(always)]
+fn token(mut bytes: &[u8]) -> Option<(u8, &[u8])> {
+    loop {
+        let (&byte, rest) = bytes.split_first()?;
+        if byte > b' ' || !matches!(byte, b' ' | b'\t' | b'\r' | b'\n') {
+            return Some((byte, rest));
+        }
+        bytes = rest;
+    }
+}
+
+#[inline(always)]
+fn after(wanted: u8, bytes: &[u8]) -> Option<&[u8]> {
+    match bytes.split_first()? {
+        (&byte, rest) if byte == wanted => Some(rest),
+        _ => token(bytes).filter(|(byte, _)| *byte == wanted).map(|(_, rest)| rest),
+    }
+}
+
+fn nested(mut first: u8, mut rest: &[u8]) -> Option<&[u8]> {
+    // Of the innermost open container, and of those around it. Outside them all it is zero.
+    let (mut closer, mut outer) = (0, SmallVec::<[u8; 32]>::new());
+    loop {
+        let mut has_opened = false;
+        match first {
+            b'"' => rest = &rest[string(rest)?.0 + 1..],
+            b'{' | b'[' => {
+                let own = if first == b'{' { b'}' } else { b']' };
+                match after(own, rest) {
+                    Some(end) => rest = end,
+                    None => {
+                        outer.push(closer);
+                        (closer, has_opened) = (own, true);
+                    }
+                }
+            }
+            _ => rest = word(first, rest)?,
+        }
+        while !has_opened && closer != 0 {
+            (first, rest) = token(rest)?;
+            if first == b',' {
+                break;
+            }
+            closer = outer.pop().filter(|_| first == closer)?;
+        }
+        if closer == 0 {
+            return Some(rest);
+        }
+        if closer == b'}' {
+            let key = after(b'"', rest)?;
+            rest = after(b':', &key[string(key)?.0 + 1..])?;
+        }
+        (first, rest) = token(rest)?;
+    }
+}
+
+/// A number, or one of the three names.
+fn word(first: u8, rest: &[u8]) -> Option<&[u8]> {
+    let (first, rest) = match first {
+        b't' => return rest.strip_prefix(b"rue"),
+        b'f' => return rest.strip_prefix(b"alse"),
+        b'n' => return rest.strip_prefix(b"ull"),
+        b'-' => rest.split_first().map(|(first, rest)| (*first, rest))?,
+        _ => (first, rest),
+    };
+    let mut rest = match first {
+        b'0' => rest,
+        b'1'..=b'9' => digits(rest).unwrap_or(rest),
+        _ => return None,
+    };
+    if let [b'.', fraction @ ..] = rest {
+        rest = digits(fraction)?;
+    }
+    match rest {
+        [b'e' | b'E', b'+' | b'-', exponent @ ..] | [b'e' | b'E', exponent @ ..] => {
+            digits(exponent)
+        }
+        _ => Some(rest),
+    }
+}
+
+/// At least one.
+#[inline(always)]
+fn digits(bytes: &[u8]) -> Option<&[u8]> {
+    let count = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    bytes.get(count..).filter(|_| count > 0)
+}
+
+/// The length up to the closing quote, and whether that was seen to have no escapes.
+#[inline(always)]
+fn string(inside: &[u8]) -> Option<(usize, bool)> {
+    let stop = match inside.first_chunk() {
+        Some(first) => {
             let bytes = u8x16::from_array(*first);
             let stops = equal(bytes, b'"') | equal(bytes, b'\\') | controls(bytes);
             stops.to_bitmask().trailing_zeros() as usize
-        });
-        let stop =
-            short.or_else(|| rest.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' ')))?;
-        let is_plain = stop < 16 && rest[stop] == b'"';
-        self.at += 1 + if is_plain { stop } else { string_length(rest)? };
-        Some(is_plain)
-    }
-
-    #[inline]
-    fn rest(&self) -> &'a [u8] {
-        &self.text.as_bytes()[self.at..]
-    }
-
-    #[inline]
-    fn skip(&mut self, is_wanted: impl Fn(u8) -> bool) -> bool {
-        let is_there = self.text.as_bytes().get(self.at).is_some_and(|byte| is_wanted(*byte));
-        self.at += usize::from(is_there);
-        is_there
-    }
-
-    /// The next byte that is not white space.
-    #[inline]
-    fn peek(&mut self) -> Option<u8> {
-        loop {
-            match *self.text.as_bytes().get(self.at)? {
-                b' ' | b'\t' | b'\r' | b'\n' => self.at += 1,
-                byte => return Some(byte),
-            }
         }
+        None => inside.iter().position(|byte| matches!(byte, b'"' | b'\\' | ..b' '))?,
+    };
+    match stop < 16 && inside[stop] == b'"' {
+        true => Some((stop, true)),
+        false => Some((string_length(inside)?, false)),
     }
+}
 
-    #[inline]
-    fn expect(&mut self, wanted: u8) -> Option<()> {
-        let is_next = self.text.as_bytes().get(self.at) == Some(&wanted);
-        (is_next || self.peek()? == wanted).then(|| self.at += 1)
-    }
+/// Half a surrogate pair is no text, so such a key is given as written.
+#[inline(never)]
+fn decode_key(quoted: &str) -> Cow<'_, str> {
+    unquote(quoted).unwrap_or(quoted.into())
 }
 
 /// What a valid JSON value says, if it is a string.
 pub fn unquote(json: &str) -> Option<Cow<'_, str>> {
     let inner = json.strip_prefix('"')?.strip_suffix('"')?;
-    match inner.as_bytes().contains(&b'\\') {
+    match inner.bytes().fold(false, |any, byte| any | (byte == b'\\')) {
         true => serde_json::from_str(json).ok(),
         false => Some(inner.into()),
     }

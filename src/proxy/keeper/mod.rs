@@ -135,6 +135,7 @@ impl Keeper {
         self.tend_files(now);
         if self.chores_at.take_if(|at| *at <= now).is_some() {
             self.check_folders(now);
+            self.clients.values_mut().for_each(|client| client.shim.mark_soon());
             self.carry_out(now);
             self.announce(now);
             self.begin_sync();

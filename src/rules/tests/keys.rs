@@ -143,3 +143,17 @@ fn a_key_that_first_comes_with_a_retry_stands_for_the_first_call() {
         sim.assert_told(agent, "first result");
     }
 }
+
+#[test]
+fn a_retry_that_waits_on_another_link_is_answered_when_its_own_server_fails() {
+    let mut sim = Sim::new();
+    sim.connect(&[]);
+    let first = sim.attach(&[]);
+    sim.keyed(first, "k", "a");
+    let second = sim.attach(&[]);
+    sim.call(second, "read", "b");
+    sim.keyed(second, "k", "a");
+    sim.crash();
+    let open = sim.engine.state().open().count();
+    assert_eq!((sim.agent(second).inbox.len(), sim.agent(second).released, open), (2, Some(3), 1));
+}

@@ -103,11 +103,11 @@ fn a_timed_out_call_stays_lost_when_its_keeper_dies_between_the_two_writes() {
 #[test]
 fn a_long_message_is_whole_in_the_lane_wherever_its_write_tears() {
     let text = "x".repeat(LONG_LINE);
-    for after in 0..3 {
+    for percent in [0, 50, 100] {
         let mut sim = Sim::new();
         let agent = sim.connect(&[]);
         sim.abandon(agent, "write", "a");
-        mishap::plan(Mishap { kind: Kind::Glitch, after, percent: 50 });
+        mishap::plan(Mishap { kind: Kind::Glitch, after: 0, percent });
         sim.finish(&text);
         sim.settle();
         sim.replace_keeper();

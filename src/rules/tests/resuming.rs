@@ -2,6 +2,7 @@ use serde_json::json;
 
 use super::Sim;
 use crate::rules::Resume;
+use crate::sys::mishap;
 
 #[test]
 fn every_request_gets_its_one_answer_from_the_next_keeper() {
@@ -42,4 +43,32 @@ fn every_request_gets_its_one_answer_from_the_next_keeper() {
     }
     let writes = sim.received.iter().filter(|(_, call)| call["params"]["name"] == "write");
     assert_eq!((writes.count(), sim.count("initialize")), (4, 3));
+}
+
+#[test]
+fn a_shim_that_would_send_a_forgotten_call_again_is_not_taken_back() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    let mut early = Resume { client: agent, ..Resume::default() };
+    early.advance(&sim.engine.take_mark(agent).unwrap());
+    sim.lose(agent, "write", "a");
+    let mut late = early.clone();
+    late.advance(&sim.engine.take_mark(agent).unwrap());
+    sim.wait("40m");
+    sim.checkpoint();
+    sim.replace_keeper();
+    assert_eq!([early, late].map(|resume| sim.engine.can_resume(&resume)), [false, true]);
+}
+
+#[test]
+fn a_shim_that_is_ahead_of_the_files_is_not_taken_back() {
+    let mut sim = Sim::new();
+    let agent = sim.connect(&[]);
+    mishap::fill_disk();
+    sim.call(agent, "write", "refused");
+    let mut resume = Resume { client: agent, ..Resume::default() };
+    resume.advance(&sim.engine.take_mark(agent).unwrap());
+    mishap::clear();
+    sim.replace_keeper();
+    assert!(!sim.engine.can_resume(&resume));
 }

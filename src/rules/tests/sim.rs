@@ -109,7 +109,12 @@ impl Sim {
     pub fn replace_keeper(&mut self) {
         match start_engine(&self.folder, self.now) {
             Ok(engine) => self.engine = engine,
-            Err(error) => assert!(mishap::is_dead(), "{error}"),
+            Err(_) if mishap::is_dead() => {}
+            // Its client starts another, once there is room.
+            Err(_) => {
+                mishap::clear();
+                self.engine = start_engine(&self.folder, self.now).unwrap();
+            }
         }
         self.agents.values_mut().for_each(|agent| _ = agent.released.get_or_insert(1));
         self.running.clear();

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::State;
 use crate::journal::OpNumber;
+use crate::state::OpState;
 use crate::sys::clock::Time;
 
 impl State {
@@ -20,9 +21,16 @@ impl State {
         let oldest_keyed = self.keys.forget_oldest();
         self.operations.retain(|op| {
             let is_keyed = op.history().key.is_some() && op.number >= oldest_keyed;
-            op.state.is_open()
+            let stays = op.state.is_open()
                 || (op.invites_retry() || is_keyed) && now.since(op.last_news()) <= window
-                || wanted.contains(&op.number)
+                || wanted.contains(&op.number);
+            let may_have_run = !matches!(op.state, OpState::Cancelled | OpState::Refused);
+            if !stays && op.side_effects && may_have_run && !op.history().by_operator {
+                self.clients
+                    .entry(op.client)
+                    .and_modify(|c| c.forgotten = op.number.max(c.forgotten));
+            }
+            stays
         });
         self.forget_unreferenced(Time(u64::MAX));
     }

@@ -131,7 +131,7 @@ impl State {
         for (set, belongs) in
             [(&mut self.inviting_retry, inviting), (&mut self.awaiting_hand_back, awaiting)]
         {
-            _ = if belongs { set.insert(number) } else { set.remove(&number) };
+            _ = if belongs { set.insert(number) } else { !set.is_empty() && set.remove(&number) };
         }
     }
 

@@ -43,6 +43,7 @@ impl State {
                 let retry_window = Duration::from_millis(retry_window_ms);
                 self.longest_retry_window = self.longest_retry_window.max(retry_window);
                 let known = self.clients.remove(&client);
+                let forgotten = known.as_ref().map(|old| old.forgotten).unwrap_or_default();
                 let (agent, caller, handshake) =
                     known.map(|old| (old.agent, old.caller, old.handshake)).unwrap_or_default();
                 self.clients.insert(
@@ -51,6 +52,7 @@ impl State {
                         link,
                         mode,
                         retry_window,
+                        forgotten,
                         agent,
                         caller,
                         handshake,

@@ -48,6 +48,7 @@ pub struct Attempt {
     is_answered: bool,
     /// No answer is owed, or it may have been lost where no proxy can know.
     is_excused: bool,
+    is_lost_on_its_way: bool,
     runs: usize,
     reruns: usize,
     is_said_not_to_run: bool,
@@ -150,15 +151,28 @@ impl Judge {
 
     /// Its connection has ended with a keeper, and an answer may have been on its way.
     pub fn excuse(&mut self, client: usize) {
-        let waiting = self.attempts.iter_mut().filter(|it| it.client == client && !it.is_answered);
-        waiting.for_each(|attempt| attempt.is_excused = true);
+        let is_waiting = |it: &Attempt| it.client == client && !it.is_answered;
+        let retries: Vec<_> =
+            self.attempts.iter().filter(|it| is_waiting(it)).flat_map(|it| it.call).collect();
+        for attempt in &mut self.attempts {
+            // That answer may have been an earlier call's receipt, or a warning of it.
+            let is_retried = attempt.call.is_some_and(|own| retries.iter().any(|c| c.is_like(own)));
+            attempt.is_excused |= is_waiting(attempt);
+            attempt.is_known |= is_retried;
+        }
+    }
+
+    pub fn lost_on_its_way(&mut self, id: usize) {
+        self.attempts[id].is_lost_on_its_way = true;
     }
 
     pub fn keeper_died(&mut self, has_unwritten: bool) {
         self.has_keeper_died = true;
         self.read_lane();
         for (id, attempt) in self.attempts.iter_mut().enumerate() {
-            attempt.is_excused |= has_unwritten && !self.requests_in_lane.contains(&id);
+            // With client and keeper both dead, an answer that was on its way looks delivered.
+            let is_unknown = attempt.is_lost_on_its_way || !self.requests_in_lane.contains(&id);
+            attempt.is_excused |= has_unwritten && is_unknown;
         }
     }
 
@@ -275,7 +289,11 @@ impl Judge {
                 |it: &Attempt| it.observes && it.call.is_some_and(|c| c.is_like(call));
             let is_known = first.is_known || self.attempts[first_id..].iter().any(is_observed);
             let is_blind = was_given_up && !is_known && !first.is_excused;
-            let is_new_action = call.key.is_some() && same.key.is_some();
+            // The first key that repeats a keyless call stands for it from then on.
+            let is_keyed =
+                |it: &Attempt| it.call.is_some_and(|c| c.is_like(call) && c.key.is_some());
+            let is_new_action = call.key.is_some()
+                && self.attempts[first_id..id.max(first_id + 1)].iter().any(is_keyed);
             assert!(!is_blind || is_new_action, "{id} blindly repeats {first_id}");
         }
     }

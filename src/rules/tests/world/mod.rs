@@ -95,7 +95,7 @@ impl World {
         for client in self.shims.keys().copied().collect::<Vec<_>>() {
             self.close_input(client);
         }
-        self.take(Step::Wait("2h"));
+        self.take(Step::Wait("4h"));
         self.judge.close();
         let engine = &self.sim.engine;
         assert!(
@@ -142,6 +142,7 @@ impl World {
             Step::LoseAnswer { running } => {
                 let attempt = self.finish(running)?;
                 let client = self.judge.attempt(attempt).client;
+                self.judge.lost_on_its_way(attempt);
                 (!mishap::is_dead()).then(|| self.kill_client(client))?;
             }
             Step::CloseInput { .. } if self.layout.clients_over_http => {}
@@ -341,9 +342,12 @@ impl World {
             if (std::mem::take(&mut shim.owes_mark) || !agent.inbox.is_empty())
                 && let Some(mark) = self.sim.engine.take_mark(shim.id)
             {
-                shim.resume
-                    .get_or_insert(Resume { client: shim.id, ..Resume::default() })
-                    .advance(&mark);
+                let fresh = Resume { client: shim.id, ..Resume::default() };
+                let resume = shim.resume.get_or_insert(fresh);
+                resume.advance(&mark);
+                let known = &self.sim.engine.clients[&shim.id];
+                let open = known.waiting.iter().chain(known.inherited.values().copied());
+                assert!(resume.open.is_subset(&open.collect()), "{resume:?} holds a closed one");
                 shim.unconsumed.clear();
             }
             let is_warned = agent.stderr.iter().any(|line| line.contains("cannot be written"));
@@ -393,4 +397,13 @@ impl World {
 
 fn attach(sim: &mut Sim, setup: &[String], resume: Option<Resume>) -> ClientId {
     sim.attach_resuming(&setup.iter().map(String::as_str).collect::<Vec<_>>(), resume)
+}
+
+/// The journal of a schedule that fails is its story.
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() && std::env::var_os("SHOW_JOURNAL").is_some() {
+            eprintln!("{}", std::fs::read_to_string(self.sim.folder.journal()).unwrap_or_default());
+        }
+    }
 }
