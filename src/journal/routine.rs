@@ -13,36 +13,85 @@ fn is_plain(text: &str) -> bool {
     text.bytes().all(|byte| byte >= b' ' && byte != b'"' && byte != b'\\')
 }
 
-struct Pen<'a>(&'a mut Vec<u8>);
+/// The names of a routine call together. The rest of any routine line takes less than 256 bytes.
+const LONGEST_NAMES: usize = 128;
 
-impl Pen<'_> {
+/// Writes into room that is known to be enough, which saves growing a vector for every piece.
+struct Pen {
+    line: [u8; 256 + LONGEST_NAMES],
+    length: usize,
+}
+
+impl Pen {
+    #[inline(always)]
+    fn write(out: &mut Vec<u8>, write: impl FnOnce(&mut Pen) -> Option<()>) -> Option<()> {
+        let mut pen = Pen { line: [0; _], length: 0 };
+        write(&mut pen).map(|()| out.extend_from_slice(&pen.line[..pen.length]))
+    }
+
+    #[inline(always)]
+    fn room(&mut self, length: usize) -> &mut [u8] {
+        self.length += length;
+        &mut self.line[self.length - length..self.length]
+    }
+
     #[inline(always)]
     fn text(&mut self, text: &str) -> &mut Self {
-        self.0.extend_from_slice(text.as_bytes());
+        self.room(text.len()).copy_from_slice(text.as_bytes());
         self
     }
 
     #[inline(always)]
     fn number(&mut self, number: impl Into<u64>) -> &mut Self {
+        const GROUP: u64 = 100_000_000;
         match number.into() {
-            digit @ ..10 => self.0.push(b'0' + digit as u8),
-            number => self.digits(number),
+            digit @ ..10 => self.room(1)[0] = b'0' + digit as u8,
+            number @ ..GROUP => self.leading(number),
+            number @ ..10_000_000_000_000_000 => {
+                self.leading(number / GROUP);
+                let digits = eight_digits(number % GROUP) | ZEROS;
+                self.room(8).copy_from_slice(&digits.to_le_bytes());
+            }
+            number => _ = self.text(itoa::Buffer::new().format(number)),
         }
         self
     }
 
-    fn digits(&mut self, number: u64) {
-        self.text(itoa::Buffer::new().format(number));
+    /// Of one to eight digits.
+    #[inline(always)]
+    fn leading(&mut self, number: u64) {
+        let digits = eight_digits(number);
+        let zeros = digits.trailing_zeros() / 8;
+        self.room(8).copy_from_slice(&(digits >> (8 * zeros) | ZEROS).to_le_bytes());
+        self.length -= zeros as usize;
     }
 
+    #[inline(always)]
     fn span(&mut self, Span(offset, length): Span) {
         self.text("[").number(offset).text(",").number(length).text("]}}");
     }
 }
 
+const ZEROS: u64 = u64::from_le_bytes([b'0'; 8]);
+
+/// A digit's value in each byte, the first lowest. It halves the number, then both halves at once,
+/// then all four quarters, dividing by multiplying.
+#[inline(always)]
+fn eight_digits(number: u64) -> u64 {
+    let halves = (number / 10_000) | (number % 10_000) << 32;
+    let hundreds = (halves * 10_486) >> 20 & 0x7f_0000_007f;
+    let quarters = hundreds | (halves - 100 * hundreds) << 16;
+    let tens = (quarters * 103) >> 10 & 0x000f_000f_000f_000f;
+    tens | (quarters - 10 * tens) << 8
+}
+
 /// Writes nothing unless the event is routine.
-pub(super) fn write_entry(Entry { at, event }: &Entry, out: &mut Vec<u8>) -> Option<()> {
-    let mut pen = Pen(out);
+pub(super) fn write_entry(entry: &Entry, out: &mut Vec<u8>) -> Option<()> {
+    Pen::write(out, |pen| entry_with(pen, entry))
+}
+
+#[inline(always)]
+fn entry_with(pen: &mut Pen, Entry { at, event }: &Entry) -> Option<()> {
     match event {
         Event::Began {
             op,
@@ -54,7 +103,10 @@ pub(super) fn write_entry(Entry { at, event }: &Entry, out: &mut Vec<u8>) -> Opt
             queued: false,
             by_operator: false,
             request,
-        } if is_plain(method) && is_plain(tool) && conversation.as_deref().is_none_or(is_plain) => {
+        } => {
+            let names = [method.as_str(), tool, conversation.as_deref().unwrap_or_default()];
+            let length: usize = names.iter().map(|name| name.len()).sum();
+            (length <= LONGEST_NAMES && names.into_iter().all(is_plain)).then_some(())?;
             pen.text(r#"{"at":"#).number(at.0).text(r#","began":{"op":"#).number(op.0);
             pen.text(r#","client":"#).number(client.0).text(r#","method":""#).text(method);
             pen.text(r#"","tool":""#).text(tool);
@@ -88,15 +140,16 @@ pub(super) fn write_head(record: &Record<'_>, out: &mut Vec<u8>) -> Option<()> {
         Party::Server if redacted.is_empty() => r#","from":"server","link":"#,
         _ => return None,
     };
-    let mut pen = Pen(out);
-    pen.text(r#"{"at":"#).number(at.0).text(from).number(link.0);
-    if let Some(op) = op {
-        pen.text(r#","op":"#).number(op.0);
-    }
-    if let Some(upstream) = sent_as {
-        pen.text(r#","sent_as":"#).number(*upstream);
-    }
-    Some(())
+    Pen::write(out, |pen| {
+        pen.text(r#"{"at":"#).number(at.0).text(from).number(link.0);
+        if let Some(op) = op {
+            pen.text(r#","op":"#).number(op.0);
+        }
+        if let Some(upstream) = sent_as {
+            pen.text(r#","sent_as":"#).number(*upstream);
+        }
+        Some(())
+    })
 }
 
 struct Rest<'a>(&'a [u8]);
@@ -159,4 +212,43 @@ pub(super) fn read_entry(line: &[u8]) -> Option<Entry> {
         request: rest.after(r#","request":"#)?.span()?,
     };
     Some(Entry { at, event })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::journal::{ClientId, OpNumber};
+
+    #[test]
+    fn a_routine_line_is_what_serde_makes() {
+        let number = || (any::<u64>(), 0..64_u32).prop_map(|(number, shift)| number >> shift);
+        let name = || "[a-z/]{0,70}[\"é\n]?";
+        let cases = ([number(), number(), number()], name(), prop::option::of(name()));
+        crate::seeds::for_each(2_000, &cases, |([at, op, offset], tool, conversation)| {
+            let event = Event::Began {
+                op: OpNumber(op),
+                client: ClientId(op as u32),
+                method: "tools/call".into(),
+                tool: Some(tool.into()),
+                conversation: conversation.map(Into::into),
+                side_effects: false,
+                queued: false,
+                by_operator: false,
+                request: Span(offset, at as u32),
+            };
+            let (entry, mut line) = (Entry { at: Time(at), event }, Vec::new());
+            entry.write(&mut line);
+            assert_eq!(String::from_utf8(line).unwrap(), serde_json::to_string(&entry).unwrap());
+        });
+    }
+
+    #[test]
+    fn every_group_of_four_digits_is_right() {
+        for number in (0..10_000).flat_map(|group| [group, group * 10_000 + 9_999]) {
+            let digits = (eight_digits(number) | ZEROS).to_le_bytes();
+            assert_eq!(digits, format!("{number:08}").as_bytes());
+        }
+    }
 }

@@ -67,8 +67,8 @@ pub enum Stage {
 }
 
 impl Call {
-    pub fn new(link: LinkId) -> Call {
-        Call {
+    pub fn new(link: LinkId) -> Box<Call> {
+        Box::new(Call {
             link,
             stage: Stage::Unsent,
             waiter: None,
@@ -80,7 +80,7 @@ impl Call {
             resends: 0,
             rested: Time(0),
             parameters: None,
-        }
+        })
     }
 }
 
@@ -302,7 +302,7 @@ impl<M: Medium> Engine<M> {
     }
 
     /// Forgets the call, with its timers and every reference to it.
-    pub(super) fn remove_call(&mut self, op: OpNumber) -> Option<Call> {
+    pub(super) fn remove_call(&mut self, op: OpNumber) -> Option<Box<Call>> {
         let call = self.calls.remove(&op)?;
         self.timers.clear_call(op);
         match call.stage {

@@ -230,7 +230,8 @@ impl Link {
 
     /// A profile overrides the hint: a poll that drains output has an effect.
     pub fn has_side_effects(&self, tool: &str, says_read_only: bool) -> bool {
-        self.profile.drives_processes(tool) || !says_read_only && !self.read_only.is_match(tool)
+        let is_named = || !self.read_only.is_empty() && self.read_only.is_match(tool);
+        self.profile.drives_processes(tool) || !says_read_only && !is_named()
     }
 
     /// What a request of lanewatch's own begins with.

@@ -144,7 +144,7 @@ pub struct Engine<M> {
     released: BTreeMap<ClientId, VecDeque<Answered>>,
     links: BTreeMap<LinkId, Link>,
     /// Requests that are open, or whose answer may still come.
-    calls: Numbered<OpNumber, Call>,
+    calls: Numbered<OpNumber, Box<Call>>,
     /// Of the operations that invite a retry, made when there is first something to compare.
     fingerprints: HashMap<OpNumber, Option<Fingerprint>>,
     /// The arguments that those leave out.
@@ -153,7 +153,7 @@ pub struct Engine<M> {
     files: Files,
     /// Answers to later operations have not left the keeper yet.
     flushed: OpNumber,
-    /// The newest that were in the files at the start.
+    /// The newest that were in the journal at the start.
     found: (ClientId, OpNumber),
     forgets_from: Time,
     timers: Timers,
@@ -173,7 +173,7 @@ impl<M: Medium> Engine<M> {
     ) -> Engine<M> {
         let last_op = tail.last_op.max(state.last_op);
         let mut engine = Engine {
-            found: (state.last_client, last_op),
+            found: (state.last_client, state.last_op),
             forgets_from: if state.keeper.is_some() { now + RESUMABLE } else { now },
             flushed: state.last_op,
             tag,

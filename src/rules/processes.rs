@@ -117,7 +117,7 @@ impl<M: Medium> Engine<M> {
             && !own.settings.observes()
             && process.gone.is_none()
             && (process.link != link || own.last_break >= process.issued)
-            && self.calls.values().any(is_rival)
+            && self.calls.values().any(|call| is_rival(call))
     }
 
     fn refuse_ended(

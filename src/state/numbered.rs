@@ -18,7 +18,7 @@ impl<Number, Value> Default for Numbered<Number, Value> {
 }
 
 impl<Number: Copy + Ord + Into<u64>, Value> Numbered<Number, Value> {
-    #[inline]
+    #[inline(always)]
     fn search(&self, number: Number) -> Result<usize, usize> {
         let newest = self.slots.back().map(|(newest, _)| (*newest).into());
         let behind = newest.and_then(|newest| newest.checked_sub(number.into()));
@@ -27,6 +27,11 @@ impl<Number: Copy + Ord + Into<u64>, Value> Numbered<Number, Value> {
         if self.slots[guess].0 == number {
             return Ok(guess);
         }
+        self.bisect(number)
+    }
+
+    #[cold]
+    fn bisect(&self, number: Number) -> Result<usize, usize> {
         self.slots.binary_search_by_key(&number, |(number, _)| *number)
     }
 

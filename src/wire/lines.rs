@@ -59,6 +59,7 @@ impl<'a> Line<'a> {
         (!members.is_empty()).then_some(members)
     }
 
+    #[inline(always)]
     pub fn message(&self, dialect: Dialect) -> Result<Message<'a>, Damage<'a>> {
         Message::read(self.text().map_err(|fault| self.damage(fault))?, dialect)
             .map_err(|fault| self.damage(fault))

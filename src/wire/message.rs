@@ -219,6 +219,7 @@ fn once<T>(json: T, is_seen: &mut bool) -> Option<T> {
     (!std::mem::replace(is_seen, true)).then_some(json)
 }
 
+#[inline(always)]
 fn skip(json: &mut Scanner<'_>) -> Option<()> {
     json.value().map(drop)
 }
