@@ -181,6 +181,7 @@ impl<M: Medium> Engine<M> {
         let Ok(Message::Request(request)) = Message::parse(&line) else {
             bail!("the call is malformed")
         };
+        self.note_use(link);
         let op = self.state.last_op.next();
         let span = self.record(Record::ours(Party::Server, link).about(op), &line);
         self.begin(

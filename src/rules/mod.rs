@@ -302,7 +302,14 @@ impl<M: Medium> Engine<M> {
                 "{reason}. Answers still go through, but new requests are refused until there is \
                  room in the lanewatch home"
             );
-            self.tell_everyone(&warning);
+            // Ahead of all else, for those who have just had their last answer.
+            let released = self.effects.iter().filter_map(|effect| match effect {
+                Effect::Release { client, .. } => Some(client),
+                _ => None,
+            });
+            let tell = |&client| Effect::Tell { client, text: warning.clone() };
+            let told: Vec<_> = self.clients.keys().chain(released).map(tell).collect();
+            self.effects.splice(..0, told);
             self.unwritable = Some(warning);
         }
         self.wind_down();

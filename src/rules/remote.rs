@@ -69,6 +69,8 @@ impl<M: Medium> Engine<M> {
         let Some(purpose) = upstream.and_then(|upstream| link.upstream.get(&upstream)).copied()
         else {
             match fate {
+                // A greeting that was given up must not bring on the next, and so without end.
+                _ if upstream.is_some() && link.phase == Phase::Greeting => {}
                 Fate::SessionGone { is_current: true, .. } if recovers => self.renew_session(id),
                 Fate::Unreached(_) | Fate::Broken(_) if link.pulse.is_steady => self.probe_now(id),
                 _ => {}

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Engine, notices};
 use crate::journal::{ClientId, Event, GiveUp, LinkId, Medium, OpNumber};
-use crate::state::{OpState, Operation};
+use crate::state::{OpState, Operation, State};
 use crate::wire::lines::Line;
 use crate::wire::mcp::MethodKind;
 use crate::wire::{answer, json};
@@ -32,6 +32,16 @@ pub struct Resume {
 }
 
 impl Resume {
+    fn is_done(&self, op: OpNumber) -> bool {
+        op <= self.last_op && !self.open.contains(&op)
+    }
+
+    /// The client's requests that it still waits for, or will send again.
+    fn unsettled<'a>(&self, state: &'a State) -> impl Iterator<Item = &'a Operation> {
+        let own = state.operations().iter().filter(|op| op.client == self.client);
+        own.filter(|op| !op.history().by_operator && !self.is_done(op.number))
+    }
+
     pub fn advance(&mut self, mark: &Mark) {
         self.last_op = mark.last_op;
         // Most calls begin and end between two marks.
@@ -45,12 +55,15 @@ impl Resume {
 impl<M: Medium> Engine<M> {
     /// Not if the shim would send a call again that nothing here would recognise, nor if its keeper
     /// has told it of things that a full disk has kept out of the files.
-    pub fn can_resume(&self, Resume { client, last_op, open }: &Resume) -> bool {
+    pub fn can_resume(&self, resume: &Resume) -> bool {
+        let Resume { client, last_op, open } = resume;
+        let is_readable = |op: &Operation| self.recording.stored(op.number, op.request).is_some();
         self.state.clients.get(client).is_some_and(|known| known.forgotten <= *last_op)
             && !self.clients.contains_key(client)
             && *client <= self.found.0
             && *last_op <= self.found.1
             && open.iter().all(|op| self.state.operation(*op).is_some())
+            && resume.unsettled(&self.state).all(is_readable)
     }
 
     pub fn take_mark(&mut self, id: ClientId) -> Option<Mark> {
@@ -66,9 +79,8 @@ impl<M: Medium> Engine<M> {
 
     pub(super) fn resume(&mut self, link: LinkId, resume: &Resume) -> Option<()> {
         let id = resume.client;
-        let was_sent = |op: OpNumber| op <= resume.last_op && !resume.open.contains(&op);
         let handshake = self.state.clients.get(&id)?.handshake;
-        let is_established = handshake.is_none_or(|(op, _)| was_sent(op));
+        let is_established = handshake.is_none_or(|(op, _)| resume.is_done(op));
         let handshake = handshake.and_then(|(op, span)| self.recording.original(op, span));
         let known = self.state.clients.get(&id)?;
         let (agent, caller) = (known.agent.name.clone(), known.caller.clone());
@@ -84,12 +96,10 @@ impl<M: Medium> Engine<M> {
             self.lose_inherited_turns(link, id);
         }
 
-        let unsettled =
-            |op: &&Operation| op.client == id && !op.history().by_operator && !was_sent(op.number);
         let mut repeats = Vec::new();
         let client = self.clients.get_mut(&id)?;
         (client.has_session, client.mark.last_op) = (has_begun, resume.last_op);
-        for op in self.state.operations().iter().filter(unsettled) {
+        for op in resume.unsettled(&self.state) {
             let whole = self.recording.original(op.number, op.request);
             let request = whole.clone().or_else(|| self.recording.stored(op.number, op.request));
             let request_id = request.as_ref().and_then(|request| json::find(request, &["id"]));

@@ -78,7 +78,9 @@ impl<M: Medium> Engine<M> {
             let Some(earlier) = self.state.operation(earlier) else { continue };
             match self.judge_against(asker, earlier) {
                 Decision::Run { warned_of: own } => warned_of.extend(own),
-                Decision::Warn(reason, _) => warnings.push((reason, earlier)),
+                Decision::Warn(reason, _) if is_certain || reason != WarnReason::Overtaken => {
+                    warnings.push((reason, earlier))
+                }
                 _ if !is_certain => warnings.push((WarnReason::Unusable, earlier)),
                 answer => return answer,
             }

@@ -245,7 +245,10 @@ impl Judge {
             assert!(is_written || is_told_of_disk, "{message} came before it was written");
             let source = &mut self.attempts[source];
             assert_eq!(source.caller, caller, "{message} holds another caller's result");
-            let is_fitting = source.is_handed_over || source.call.unwrap().is_like(call);
+            // Where a request has been pruned, any call of its tool is warned of it.
+            let is_doubted = text.contains("cannot be given to you as it was");
+            let is_fitting =
+                source.is_handed_over || is_doubted || source.call.unwrap().is_like(call);
             assert!(is_fitting, "{message} holds another call's result");
             source.is_known |= is_heard;
         }
@@ -287,7 +290,12 @@ impl Judge {
             // A retry that was only observed stands for the warning that it would have had.
             let is_observed =
                 |it: &Attempt| it.observes && it.call.is_some_and(|c| c.is_like(call));
-            let is_known = first.is_known || self.attempts[first_id..].iter().any(is_observed);
+            let is_known = first.is_known
+                || self
+                    .attempts
+                    .iter()
+                    .filter(|it| it.ended.is_none_or(|end| end >= first.sent.0))
+                    .any(is_observed);
             let is_blind = was_given_up && !is_known && !first.is_excused;
             // The first key that repeats a keyless call stands for it from then on.
             let is_keyed =

@@ -194,6 +194,8 @@ impl World {
         let caller = 2 * user + usize::from(greets || self.layout.clients_over_http);
         let variable = if self.layout.clients_over_http { "BEARER" } else { "USER" };
         let mut setup = vec![format!("{variable}=user{user}"), format!("API_KEY={SECRET}")];
+        // Compiling the default globs would take a fifth of a schedule's time.
+        setup.push("ignore_env=[]".into());
         setup.extend(SETTINGS[settings % SETTINGS.len()].iter().map(|item| item.to_string()));
         let id = attach(&mut self.sim, &setup, None);
         let (client, unconsumed) = (self.clients_ever, Vec::new());
