@@ -149,7 +149,9 @@ async def test_a_collector_gets_spans_in_the_mcp_conventions(
     assert (retry.trace_id.hex(), retry.parent_span_id.hex()) == (TRACE, PARENT)
     assert retry.trace_state == "team=blue"
     assert retry.status.code == Status.STATUS_CODE_UNSET
-    assert [(link.trace_id, link.span_id) for link in retry.links] == [(lost.trace_id, lost.span_id)]
+    assert [(link.trace_id, link.span_id) for link in retry.links] == [
+        (lost.trace_id, lost.span_id)
+    ]
 
 
 async def test_a_file_holds_what_a_collector_gets(sandbox: Sandbox, receiver: Receiver) -> None:
