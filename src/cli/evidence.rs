@@ -80,6 +80,7 @@ fn check(invocation: &Invocation, terms: &[String], rules: &Rules, as_json: bool
     let now = Time::now();
     let mut survey = invocation.survey()?;
     rules.refuse_slips(&survey, terms).map_err(Usage)?;
+    super::read::warn_of_full_disk(&survey.home);
     let verdict = Verdict::of(&mut survey, &filter, rules, now)?;
     let mut out = BufWriter::new(io::stdout().lock());
     let written = match as_json {

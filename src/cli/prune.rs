@@ -67,7 +67,8 @@ pub fn run(arguments: &Arguments, invocation: &Invocation) -> Result<u8> {
             .run()?;
     drop(bar);
     let freed = match swept.size_before.saturating_sub(swept.size_after) {
-        0 => "Nothing to prune".to_owned(),
+        0 if swept.troubles.is_empty() => "Nothing to prune".to_owned(),
+        0 => "Nothing was freed".to_owned(),
         bytes => format!("Freed {}", text::size(bytes)),
     };
     let removed = match swept.removed_servers {

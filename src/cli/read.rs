@@ -12,10 +12,12 @@ use crate::report::{show, summary};
 use crate::state::filter::Filter;
 use crate::state::{Server, Survey};
 use crate::sys::clock::Time;
+use crate::sys::foreign;
 use crate::sys::home::Home;
 use crate::text;
 
 pub fn status(survey: &Survey, as_json: bool) -> Result<()> {
+    warn_of_full_disk(&survey.home);
     let mut out = BufWriter::new(io::stdout().lock());
     match as_json {
         true => writeln!(out, "{}", status::json(survey, Time::now()))?,
@@ -68,6 +70,16 @@ pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: boo
         writeln!(out, "{}", text::printable(line.trim_end()))?;
     }
     Ok(out.flush()?)
+}
+
+/// The files cannot say so themselves.
+pub fn warn_of_full_disk(home: &Home) {
+    if foreign::free_space(home.root()).is_some_and(|room| room < 64 << 10) {
+        eprintln!(
+            "lanewatch: the home's disk is full, so calls are refused and the recording may be \
+             behind; make room, as with `lanewatch prune`"
+        );
+    }
 }
 
 pub fn warn_of_damage(server: &Server) {

@@ -1,5 +1,6 @@
 //! The keeper's end of its socket: one task for each shim or command.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -128,9 +129,12 @@ async fn converse(mut reader: BufReader<Reader>, mut outbox: Outbox, inbox: &Inb
             let _ = inbox.send(Input::Attach(launch, shim)).await;
             let Ok(client) = admission.await? else { return Ok(()) };
             let (is_behind, mut written) = (|| to_server.is_shut() || own.is_full(), None);
-            let _ = read_frames(reader, client, is_behind, &mut written, inbox).await;
-            let _ =
-                inbox.send(Input::ClientGone(client, written.unwrap_or(own.lines_written()))).await;
+            let Err(end) = read_frames(reader, client, is_behind, &mut written, inbox).await;
+            let at_most = match end.downcast_ref().is_some_and(socket::left_input_unread) {
+                true => own.lines_before_last_write(),
+                false => own.lines_written(),
+            };
+            let _ = inbox.send(Input::ClientGone(client, written.unwrap_or(at_most))).await;
         }
     }
     Ok(())
@@ -149,7 +153,7 @@ async fn read_frames(
     is_behind: impl Fn() -> bool,
     written: &mut Option<u64>,
     inbox: &Inbox,
-) -> Result<()> {
+) -> Result<Infallible> {
     loop {
         // A shim that has died is read to its end, or a stuck server would hide its death.
         while is_behind() && !reader.get_ref().ready(Interest::READABLE).await?.is_read_closed() {
@@ -173,7 +177,7 @@ async fn read_frames(
             }
             _ => continue,
         };
-        // The end of a write goes unreported while input is being sent.
+        // The end of a write goes unreported while input is being sent. One that goes on is told again.
         *written = None;
         let _ = inbox.send(input).await;
     }

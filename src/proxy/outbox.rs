@@ -28,6 +28,8 @@ pub struct Backlog {
     /// The rules hold too much for this peer, ahead of the outbox.
     held: AtomicBool,
     lines_written: AtomicU64,
+    /// How many of them were in the last write.
+    last_lines: AtomicU64,
 }
 
 impl Backlog {
@@ -47,6 +49,16 @@ impl Backlog {
 
     pub fn lines_written(&self) -> u64 {
         self.lines_written.load(Relaxed)
+    }
+
+    /// For a peer that has died with some of its input unread.
+    pub fn lines_before_last_write(&self) -> u64 {
+        self.lines_written() - self.last_lines.load(Relaxed)
+    }
+
+    fn count_write(&self, lines: u64) {
+        self.lines_written.fetch_add(lines, Relaxed);
+        self.last_lines.store(lines, Relaxed);
     }
 }
 
@@ -132,10 +144,11 @@ impl Outbox {
         let mut written = if is_next { self.write().unwrap_or(0) } else { 0 };
         let lines = take(&mut self.lines);
         if written == self.gathered() {
-            self.backlog.lines_written.fetch_add(lines, Relaxed);
+            self.backlog.count_write(lines);
             self.ahead.clear();
             return recycle(&mut self.bytes);
         }
+        self.backlog.count_write(0);
         // A copy, since a small rest must not hold a large buffer for as long as the peer is stuck.
         let last = (self.bytes.clone(), lines);
         for (bytes, lines) in self.ahead.drain(..).map(|piece| (piece, 0)).chain([last]) {
@@ -173,7 +186,7 @@ async fn write_rests(
     let mut is_broken = false;
     while let Some(Rest { bytes, written, lines }) = queued.recv().await {
         is_broken = is_broken || write_all(&stream.file, &bytes[written..]).await.is_err();
-        backlog.lines_written.fetch_add(if is_broken { 0 } else { lines }, Relaxed);
+        backlog.count_write(if is_broken { 0 } else { lines });
         backlog.bytes.fetch_sub(bytes.len(), Relaxed);
         stream.waiting.fetch_sub(usize::from(!is_broken), Relaxed);
     }

@@ -27,7 +27,7 @@ use crate::wire::lines::KEPT_CAPACITY;
 const STDERR_QUEUE: usize = 256;
 /// How long an exiting shim waits for a write that may be stuck.
 const LAST_WORDS: Duration = Duration::from_secs(1);
-/// A smaller write fits into a pipe that is being read.
+/// Less than this fits into a pipe that has been drained.
 const MAY_BLOCK: usize = 16 << 10;
 /// Keepers that die more often than this die of something that another would meet too.
 const MOST_DEATHS_A_MINUTE: usize = 10;
@@ -36,8 +36,28 @@ struct Shim {
     keeper: Mutex<ToKeeper>,
     /// How much of what this keeper was sent no other will need.
     consumed: AtomicU64,
-    /// With the count of this keeper's lines that were written to it in full.
-    stdout: Mutex<(File, u64)>,
+    stdout: Mutex<ToAgent>,
+    /// During a write that may block, the count of lines before it. If this shim is killed while
+    /// it waits, the keeper knows from that which answers are lost.
+    writing: Mutex<Option<u64>>,
+}
+
+struct ToAgent {
+    file: File,
+    /// Of this keeper's, that were written in full.
+    lines: u64,
+    /// The bytes since the agent was last seen to have read everything.
+    unread: usize,
+}
+
+impl ToAgent {
+    fn may_block(&mut self, length: usize) -> bool {
+        self.unread = self.unread.saturating_add(length);
+        if self.unread >= MAY_BLOCK && length < MAY_BLOCK && stdio::is_drained(&self.file) {
+            self.unread = length;
+        }
+        self.unread >= MAY_BLOCK
+    }
 }
 
 struct ToKeeper {
@@ -72,6 +92,10 @@ impl ToKeeper {
     }
 }
 
+fn report(writing: Option<u64>) -> Vec<u8> {
+    frame::encode(Kind::Writing, writing.map(u64::to_le_bytes).as_slice().as_flattened())
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -91,7 +115,8 @@ pub fn run(home: &Home, launch: Launch) -> Result<u8> {
             has_ended: false,
         }),
         consumed: AtomicU64::new(0),
-        stdout: Mutex::new((stdio::unbuffered(io::stdout())?, 0)),
+        writing: Mutex::new(None),
+        stdout: Mutex::new(ToAgent { file: stdio::unbuffered(io::stdout())?, lines: 0, unread: 0 }),
     });
     let (copier, watcher, stdin) = (shim.clone(), shim.clone(), stdio::unbuffered(io::stdin())?);
     thread::spawn(move || copier.copy_stdin(stdin));
@@ -144,14 +169,39 @@ impl Shim {
             } else {
                 let _ = keeper.catch_up();
             }
+            drop(keeper);
+            self.repeat_report();
             if length == 0 {
                 return;
             }
         }
     }
 
+    /// The keeper takes any input for the end of a write, whose own report that may have kept out.
+    fn repeat_report(&self) {
+        let mut told = None;
+        while let writing = self.writing()
+            && writing != told
+        {
+            let _ = lock(&self.keeper).stream.write_all(&report(writing));
+            told = writing;
+        }
+    }
+
+    fn writing(&self) -> Option<u64> {
+        *lock(&self.writing)
+    }
+
+    /// It never waits for the other thread, which may itself be waiting for this write.
+    fn set_writing(&self, writing: Option<u64>) {
+        *lock(&self.writing) = writing;
+        if let Ok(keeper) = self.keeper.try_lock() {
+            socket::try_send(&keeper.stream, &report(writing));
+        }
+    }
+
     fn turn_to(self: &Arc<Shim>, stream: Stream) {
-        lock(&self.stdout).1 = 0;
+        lock(&self.stdout).lines = 0;
         let mut keeper = lock(&self.keeper);
         keeper.forget(self.consumed.swap(0, Ordering::Relaxed));
         (keeper.stream, keeper.start, keeper.sent) = (stream, 0, 0);
@@ -207,29 +257,25 @@ impl Shim {
     }
 
     fn write_lines(&self, mut lines: &[u8]) {
-        let mut guard = lock(&self.stdout);
-        let (stdout, count) = &mut *guard;
-        // If this shim is killed while it waits, the keeper knows that these lines are lost. It
-        // never waits for the other thread, which may itself be waiting for this write.
-        let report = |count: &[u8]| {
-            let frame = frame::encode(Kind::Writing, count);
-            self.keeper.try_lock().is_ok_and(|keeper| socket::try_send(&keeper.stream, &frame))
-        };
-        let is_reported = lines.len() >= MAY_BLOCK && report(&count.to_le_bytes());
+        let mut stdout = lock(&self.stdout);
+        let may_block = stdout.may_block(lines.len());
+        if may_block {
+            self.set_writing(Some(stdout.lines));
+        }
         while !lines.is_empty() {
-            let written = match stdout.write(lines) {
+            let written = match stdout.file.write(lines) {
                 Err(error) if error.kind() == io::ErrorKind::Interrupted => continue,
                 Err(_) => {
-                    drop(guard);
+                    drop(stdout);
                     self.hang_up();
                 }
                 Ok(written) => written,
             };
-            *count += memchr::memchr_iter(b'\n', &lines[..written]).count() as u64;
+            stdout.lines += memchr::memchr_iter(b'\n', &lines[..written]).count() as u64;
             lines = &lines[written..];
         }
-        if is_reported {
-            report(&[]);
+        if may_block {
+            self.set_writing(None);
         }
     }
 
@@ -240,7 +286,7 @@ impl Shim {
             std::process::exit(0)
         });
         let stdout = lock(&self.stdout);
-        let frame = frame::encode(Kind::StdoutClosed, &stdout.1.to_le_bytes());
+        let frame = frame::encode(Kind::StdoutClosed, &stdout.lines.to_le_bytes());
         let _ = lock(&self.keeper).stream.write_all(&frame);
         std::process::exit(0)
     }

@@ -26,7 +26,7 @@ pub fn failure(reason: &str) -> String {
 
 pub fn in_doubt(reason: &str) -> String {
     format!(
-        "[lanewatch] This call reached the server, but no result is available: {reason}. It may \
+        "[lanewatch] This call was sent to the server, but no result is available: {reason}. It may \
          already have happened, wholly or in part. Check first before you repeat it."
     )
 }

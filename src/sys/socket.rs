@@ -48,6 +48,11 @@ pub fn split(stream: tokio::net::UnixStream) -> io::Result<(Reader, OwnedFd)> {
     Ok((Reader::from_owned_fd_unchecked(stream.try_clone()?)?, stream))
 }
 
+/// Whether the error says that the peer has closed without reading everything. Only Linux tells.
+pub fn left_input_unread(error: &io::Error) -> bool {
+    cfg!(target_os = "linux") && error.kind() == io::ErrorKind::ConnectionReset
+}
+
 pub fn peer_is_owner(stream: &tokio::net::UnixStream) -> bool {
     stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw())
 }

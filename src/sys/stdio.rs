@@ -31,6 +31,12 @@ pub fn wait_for_hang_up(stream: impl AsFd) -> bool {
     writability(stream).intersects(PollFlags::ERR | PollFlags::HUP)
 }
 
+/// Whether its reader keeps up: a pipe is empty, or a socket has room.
+pub fn is_drained(stream: impl AsFd) -> bool {
+    rustix::io::ioctl_fionread(&stream).unwrap_or(0) == 0
+        && writability(stream).contains(PollFlags::OUT)
+}
+
 /// At this moment.
 pub(super) fn writability(stream: impl AsFd) -> PollFlags {
     let mut watched = [PollFd::new(&stream, PollFlags::OUT)];

@@ -135,3 +135,31 @@ fn observe_mode_forwards_the_timeout_and_runs_the_retry() {
     assert_eq!(agent.slow_call("write", "twice").text(), "twice");
     assert_eq!(sandbox.server.runs(), ["write twice"; 2]);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn an_answer_that_a_killed_shim_had_not_read_is_lost() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.agent();
+    agent.begin_slow_call("write", "draft");
+    sandbox.server.wait_for("ran", 1);
+    crate::support::signal(agent.pid(), rustix::process::Signal::STOP);
+    sandbox.open_gate("slow");
+    sandbox.wait_for_calls(["delivered"]);
+    agent.kill();
+    sandbox.wait_for_calls(["lost"]);
+}
+
+#[test]
+fn small_answers_that_did_not_fit_into_the_pipe_of_a_killed_agent_are_lost() {
+    let sandbox = Sandbox::new();
+    let mut agent = sandbox.agent();
+    for count in 1..=12 {
+        agent.begin_call("fill", "10000");
+        let is_answered = || sandbox.ops(&["tool:fill", "state:delivered"]).len() == count;
+        crate::support::wait_until("the call is answered", is_answered);
+    }
+    let arrived = agent.kill().stdout.matches('\n').count();
+    sandbox.wait_until_nothing_runs();
+    assert_eq!(sandbox.ops(&["state:lost"]).len(), 12 - arrived);
+}

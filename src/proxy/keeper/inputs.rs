@@ -16,6 +16,7 @@ use crate::proxy::{Input, child};
 use crate::rules::{Door, Ending, Order};
 use crate::state::checkpoint;
 use crate::sys::clock::Time;
+use crate::sys::files;
 use crate::wire::lines::Splitter;
 
 /// How long a stopped keeper waits for shims whose agents do not read.
@@ -109,7 +110,13 @@ impl Keeper {
                 self.checkpoint();
             }
             Input::Seal(reply) => {
-                let _ = reply.send(self.seal().map(|()| None).map_err(|error| error.to_string()));
+                let explain = |error| match files::is_full(&error) {
+                    true => "its keeper waits for room on the disk; make a little, or run \
+                             `lanewatch stop` on it first"
+                        .to_owned(),
+                    false => error.to_string(),
+                };
+                let _ = reply.send(self.seal().map(|()| None).map_err(explain));
             }
             Input::Swept(trouble) => self.swept(trouble),
             Input::Alerted(trouble) => self.alerted(trouble),

@@ -158,15 +158,18 @@ impl Sweep<'_> {
     }
 
     fn prune(&self, folder: &ServerFolder, cut: Cut) -> Result<()> {
+        let mut sealed = Ok(());
         if marks::oldest_live(folder, self.now)?.is_some_and(|oldest| oldest < cut.before) {
             let seal = || match folder.try_lock()? {
                 Some(_lock) => Ok(journal::seal_unattended(folder)?),
                 None => (self.ask_keeper)(folder),
             };
             // A keeper may just have been coming or going.
-            seal().or_else(|_| seal())?;
+            sealed = seal().or_else(|_| seal());
         }
-        Ok(cut.make(folder)?)
+        // What was sealed before can go all the same, which on a full disk makes room for the rest.
+        cut.make(folder)?;
+        sealed
     }
 
     /// A server goes with the last of its operations, threads and processes.
