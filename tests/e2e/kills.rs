@@ -23,15 +23,17 @@ fn no_kill_loses_a_call_runs_one_twice_or_leaves_a_process() {
     let mut killed = [0; ROLES.len()];
     while killed.iter().sum::<usize>() < kills {
         let role = random.random_range(..ROLES.len());
-        let (victims, mut victim) = (in_role(&sandbox, role), None);
+        let mut victims = Vec::new();
+        wait_until("there is one to kill", || {
+            victims = in_role(&sandbox, role);
+            !victims.is_empty()
+        });
         // The moment is the point: from the middle of a start to steady traffic.
         thread::sleep(Duration::from_micros(random.random_range(..30_000_u64)));
-        if !victims.is_empty() {
-            victim = Some(victims[random.random_range(..victims.len())]);
-            killed[role] += victim.iter().flat_map(|pid| kill_process(*pid, Signal::KILL)).count();
-        }
+        let victim = victims[random.random_range(..victims.len())];
+        killed[role] += usize::from(kill_process(victim, Signal::KILL).is_ok());
         for (agent, name) in agents.iter_mut().zip(AGENTS) {
-            if victim == Some(Pid::from_child(agent)) {
+            if victim == Pid::from_child(agent) {
                 agent.wait().unwrap();
                 *agent = start(&sandbox, name);
             }

@@ -169,7 +169,12 @@ impl Judge {
     pub fn keeper_died(&mut self, has_unwritten: bool) {
         self.has_keeper_died = true;
         self.read_lane();
+        let just_cancelled = self.attempts.iter().find(|it| it.cancelled == Some(self.step));
+        let stopped = just_cancelled.and_then(|it| it.call);
         for (id, attempt) in self.attempts.iter_mut().enumerate() {
+            // Stopping a retry stops its original, for which nobody waits past `client_timeout`.
+            attempt.is_excused |= self.age - attempt.sent.1 >= Duration::from_secs(2)
+                && attempt.call.zip(stopped).is_some_and(|(own, stopped)| own.is_like(stopped));
             // With client and keeper both dead, an answer that was on its way looks delivered.
             let is_unknown = attempt.is_lost_on_its_way || !self.requests_in_lane.contains(&id);
             attempt.is_excused |= has_unwritten && is_unknown;
