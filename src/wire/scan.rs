@@ -5,6 +5,7 @@
 
 use std::borrow::Cow;
 
+use multiversion::multiversion;
 use smallvec::SmallVec;
 use wide::u8x16;
 
@@ -258,7 +259,26 @@ fn string_length(rest: &[u8]) -> Option<usize> {
             return (rest.get(end) == Some(&b'"')).then_some(end);
         }
         start += 64;
+        if rest.len() - start >= 64 && u64::from(rest[start - 1] == b'\\') == begins_escaped {
+            start += ordinary_length(&rest[start - 1..]);
+            begins_escaped = u64::from(rest[start - 1] == b'\\');
+        }
     }
+}
+
+/// How far, in whole blocks after the first byte, a string goes on with only the commonest escapes.
+/// None of those has two backslashes, so each byte is judged by the one before it alone.
+#[multiversion(targets("x86_64+avx2"))]
+fn ordinary_length(bytes: &[u8]) -> usize {
+    let is_odd = |(&before, &byte): (&u8, &u8)| {
+        let must_be_quote = (before == b'\\') & (byte != b'n') & (byte != b't') & (byte != b'r');
+        (byte < b' ') | (must_be_quote != (byte == b'"'))
+    };
+    // Without an early exit, so that the compiler takes a block at once.
+    let is_ordinary = |(befores, block): &(&[u8; 64], &[u8; 64])| {
+        !befores.iter().zip(*block).fold(false, |any, pair| any | is_odd(pair))
+    };
+    64 * bytes.as_chunks().0.iter().zip(bytes[1..].as_chunks().0).take_while(is_ordinary).count()
 }
 
 fn is_escape(after_backslash: &[u8]) -> bool {
@@ -266,5 +286,24 @@ fn is_escape(after_backslash: &[u8]) -> bool {
         [b'u', rest @ ..] => rest.get(..4).is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit)),
         [letter, ..] => b"tr/bf".contains(letter),
         [] => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde::de::IgnoredAny;
+
+    use super::*;
+
+    #[test]
+    fn a_long_string_is_judged_as_serde_json_does_wherever_its_escapes_fall() {
+        let pieces = ["", "n", "\"", "\n", r"\", r"\\", r#"\""#, r"\n", r"\x", r"\u00e9", r"\u0g"];
+        for before in 55..200 {
+            for (first, second) in pieces.iter().flat_map(|a| pieces.map(|b| (a, b))) {
+                let text = format!("\"{}{first}{second}{}\"", "a".repeat(before), "b".repeat(140));
+                let is_json = serde_json::from_str::<IgnoredAny>(&text).is_ok();
+                assert_eq!(Scanner::whole(&text, Scanner::value).is_some(), is_json, "{text}");
+            }
+        }
     }
 }
