@@ -7,6 +7,8 @@ use crate::wire::lines::{LONG_LINE, recycle};
 
 /// While the disk refuses writes, this much waits in memory. Lines beyond it are dropped.
 const MOST_UNWRITTEN: usize = 64 << 20;
+/// Linux caches a larger write in larger blocks of memory, which are slow to come by in a VM.
+const LARGEST_WRITE: usize = 256 << 10;
 
 /// What a log is kept on. The rules reach the files only through this.
 pub trait Medium {
@@ -96,22 +98,26 @@ impl<M: Medium> Log<M> {
         }
         let start = self.end();
         write_start(&mut self.unwritten);
-        let parts = [middle, end, b"\n"];
-        match middle.len() < LONG_LINE {
-            true => parts.iter().for_each(|part| self.unwritten.extend_from_slice(part)),
-            false => self.write_through(parts),
+        if middle.len() < LONG_LINE {
+            [middle, end, b"\n"].iter().for_each(|part| self.unwritten.extend_from_slice(part));
+        } else {
+            let (most, last) = middle.split_at(middle.len() - middle.len() % LARGEST_WRITE);
+            most.chunks(LARGEST_WRITE).for_each(|piece| self.write_through([piece, &[], &[]]));
+            self.write_through([last, end, b"\n"]);
         }
         Span(start, u32::try_from(self.end() - 1 - start).unwrap_or(0))
     }
 
     /// What is left waits for the next commit, which reports a failure.
     fn write_through(&mut self, [middle, end, line_feed]: [&[u8]; 3]) {
-        let batch = std::mem::take(&mut self.unwritten);
-        let mut parts = [&batch, middle, end, line_feed].map(IoSlice::new);
-        let (count, mut left) = (self.medium.append(&parts).unwrap_or(0), &mut parts[..]);
-        IoSlice::advance_slices(&mut left, count);
+        let parts = [&self.unwritten, middle, end, line_feed].map(IoSlice::new);
+        let mut count = self.medium.append(&parts).unwrap_or(0);
         self.written += count as u64;
-        left.iter().for_each(|part| self.unwritten.extend_from_slice(part));
+        count -= self.unwritten.drain(..count.min(self.unwritten.len())).len();
+        for part in [middle, end, line_feed] {
+            self.unwritten.extend_from_slice(part.get(count..).unwrap_or_default());
+            count = count.saturating_sub(part.len());
+        }
     }
 
     fn end(&self) -> u64 {

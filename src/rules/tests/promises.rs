@@ -102,12 +102,14 @@ fn a_timed_out_call_stays_lost_when_its_keeper_dies_between_the_two_writes() {
 
 #[test]
 fn a_long_message_is_whole_in_the_lane_wherever_its_write_tears() {
-    let text = "x".repeat(LONG_LINE);
-    for percent in [0, 50, 100] {
+    let tears =
+        [(LONG_LINE, 0), (20 * LONG_LINE, 0), (20 * LONG_LINE, 1), (20 * LONG_LINE, 2)].into_iter();
+    for ((length, after), percent) in tears.flat_map(|tear| [0, 50, 100].map(|at| (tear, at))) {
+        let text: String = ('a'..='y').cycle().take(length).collect();
         let mut sim = Sim::new();
         let agent = sim.connect(&[]);
         sim.abandon(agent, "write", "a");
-        mishap::plan(Mishap { kind: Kind::Glitch, after: 0, percent });
+        mishap::plan(Mishap { kind: Kind::Glitch, after, percent });
         sim.finish(&text);
         sim.settle();
         sim.replace_keeper();
