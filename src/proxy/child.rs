@@ -1,6 +1,7 @@
 //! One server process: starting it, pumping its pipes, and seeing its whole group out.
 
 use std::ffi::{OsStr, OsString};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -8,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use tokio::io::AsyncReadExt;
 use tokio::net::unix::pipe::Receiver;
 use tokio::runtime::Handle;
@@ -174,17 +175,15 @@ impl Child {
 }
 
 /// Reads a long line to its end in one buffer, which saves copying its pieces together.
-async fn pump(mut pipe: Receiver, link: LinkId, is_stopped: impl Fn() -> bool, inbox: &Inbox) {
+async fn pump(pipe: Receiver, link: LinkId, is_stopped: impl Fn() -> bool, inbox: &Inbox) {
     let (mut buffer, mut is_open) = (BytesMut::new(), true);
-    while is_open {
-        // By then the keeper has dropped the last bytes, and their memory is free for the next.
-        let _ = pipe.readable().await;
+    while is_open && pipe.readable().await.is_ok() {
         let known = buffer.len();
-        if known == 0 {
-            let _ = buffer.try_reclaim(buffer.capacity() + 1);
-        }
-        buffer.reserve(READ_SIZE);
-        is_open = matches!(pipe.read_buf(&mut buffer).await, Ok(1..));
+        make_room(&mut buffer);
+        is_open = match pipe.try_read_buf(&mut buffer) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock => continue,
+            read => matches!(read, Ok(1..)),
+        };
         let is_within_line = (LONG_LINE..KEPT_CAPACITY - READ_SIZE).contains(&buffer.len())
             && memchr::memrchr(b'\n', &buffer[known..]).is_none();
         if buffer.is_empty() || is_open && is_within_line {
@@ -198,5 +197,21 @@ async fn pump(mut pipe: Receiver, link: LinkId, is_stopped: impl Fn() -> bool, i
         while is_stopped() {
             sleep(RECHECK).await;
         }
+    }
+}
+
+fn make_room(buffer: &mut BytesMut) {
+    if buffer.is_empty() {
+        // After a wait the keeper has dropped the last bytes, and their memory is free again.
+        let _ = buffer.try_reclaim(buffer.capacity() + 1);
+    }
+    if buffer.capacity() - buffer.len() < READ_SIZE {
+        // For two reads, since each is followed by one that finds the pipe empty.
+        buffer.reserve(2 * READ_SIZE);
+    }
+    if buffer.is_empty() {
+        // Some processors copy much faster to the start of a cache line.
+        buffer.resize(buffer.as_ptr().align_offset(64), 0);
+        buffer.advance(buffer.len());
     }
 }

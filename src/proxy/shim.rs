@@ -271,7 +271,8 @@ impl Shim {
                 }
                 Ok(written) => written,
             };
-            stdout.lines += memchr::memchr_iter(b'\n', &lines[..written]).count() as u64;
+            // In long lines this is twice as fast as `count`.
+            memchr::memchr_iter(b'\n', &lines[..written]).for_each(|_| stdout.lines += 1);
             lines = &lines[written..];
         }
         if may_block {
