@@ -13,6 +13,8 @@ use crate::sys::clock::Time;
 
 /// Summaries that are remembered, which is a few screens' worth.
 const SUMMARIES_KEPT: usize = 1_000;
+/// A search of small payloads ends within this many turns, however many there are.
+const MOST_TURNS: usize = 100;
 
 /// Where an operation is in the [`Survey`]. Sorts by time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -114,6 +116,8 @@ impl Operations {
         self.unsearched = 0;
         self.searched.resize_with(survey.servers.len(), Vec::new);
         let (mut lanes, mut searches) = (HashMap::new(), 0);
+        // Every turn walks all rows, which may use up its time, so it also searches a share of them.
+        let fewest_searches = 256.max(self.all.len() / MOST_TURNS);
         for &row in self.all.iter().rev() {
             let (server, op) = row.get(survey);
             if !self.filter.admits(server, op, now) {
@@ -124,8 +128,7 @@ impl Operations {
                 searched.resize(server.state.operations().len(), None);
                 let known = &mut searched[server.state.position(op.number).unwrap_or_default()];
                 if known.is_none_or(|known| known.with_response != op.response.is_some()) {
-                    // Some are searched however long the filtering took, so that the search ends.
-                    if self.unsearched > 0 || searches >= 256 && !has_time() {
+                    if self.unsearched > 0 || searches >= fewest_searches && !has_time() {
                         self.unsearched += 1;
                         continue;
                     }

@@ -241,6 +241,19 @@ fn free_text_finds_a_response_that_arrives_after_the_search() {
 }
 
 #[test]
+fn a_longer_history_takes_no_more_turns_to_search() {
+    let mut desk = Desk::new(80, 24);
+    for _ in 0..30_000 {
+        desk.files.complete(desk.agent, "read", "a.md");
+    }
+    desk.press("2").app.set_filter("needle").unwrap();
+    for _ in 0..=100 {
+        desk.app.refresh(desk.files.now, &|| false);
+    }
+    assert!(render(&desk.app).contains("Nothing matches"));
+}
+
+#[test]
 fn what_looks_secret_is_masked_everywhere_until_revealed() {
     let mut desk = Desk::new(160, 40);
     desk.files.call(desk.agent, "write", TOKEN);
