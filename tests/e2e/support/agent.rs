@@ -160,6 +160,8 @@ impl Agent {
     /// The whole process group, as agents do.
     pub fn kill(&mut self) -> Exited {
         kill_process_group(Pid::from_child(&self.shim), Signal::KILL).unwrap();
+        // Reading any sooner would let a dying shim finish the write that it is blocked in.
+        wait_until("the shim dies", || self.shim.try_wait().unwrap().is_some());
         self.wait()
     }
 
