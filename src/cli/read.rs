@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use anyhow::Result;
 
 use super::Usage;
-use crate::journal::OpId;
+use crate::journal::{Lanes, OpId};
 use crate::report::mask::Secrets;
 use crate::report::status::{self, OpJson};
 use crate::report::{show, summary};
@@ -52,6 +52,7 @@ pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: boo
         rows.iter().map(|(position, _)| labels[*position].chars().count()).max().unwrap_or(0);
     let id_width =
         rows.iter().map(|(_, op)| op.number.0.max(1).ilog10() as usize + 3).max().unwrap_or(0);
+    let mut lanes = Lanes::default();
     for (position, op) in rows {
         let server = &survey.servers[position];
         let line = format!(
@@ -62,7 +63,7 @@ pub fn ops(survey: impl Fn() -> Result<Survey>, terms: Vec<String>, as_json: boo
             op.state.word(),
             text::duration(op.elapsed(now)),
             op.title(),
-            summary::arguments(server, op, Secrets::Masked),
+            summary::arguments_in(lanes.of(&server.folder), op, Secrets::Masked),
             Some(summary::state_word(op))
                 .filter(|news| *news != op.state.word())
                 .map_or(String::new(), |news| format!(" ({news})")),

@@ -26,7 +26,7 @@ pub use kept::{Kept, Pruning};
 pub use lane::{Party, Span, time_of};
 pub use live::{LiveFile, seal_unattended};
 pub use log::Medium;
-pub use reader::Lane;
+pub use reader::{Lane, Lanes};
 pub use recording::Recording;
 pub use secrets::{
     Secret, is_secret_name, secrets_in_command, secrets_in_header, secrets_in_json,

@@ -1,5 +1,8 @@
 //! Reading the lines that the journal points to.
 
+use std::collections::HashMap;
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 
 use super::kept::{Kept, Place};
@@ -7,6 +10,21 @@ use super::lane::Record;
 use super::segments::Segment;
 use super::{OpNumber, Segments, Span};
 use crate::sys::home::ServerFolder;
+
+const MOST_OPEN_LANES: usize = 16;
+
+/// For a job that reads many messages: opening a lane costs more the longer its history is.
+#[derive(Default)]
+pub struct Lanes(HashMap<PathBuf, Lane>);
+
+impl Lanes {
+    pub fn of(&mut self, folder: &ServerFolder) -> &mut Lane {
+        if self.0.len() == MOST_OPEN_LANES && !self.0.contains_key(&folder.path) {
+            self.0.clear();
+        }
+        self.0.entry(folder.path.clone()).or_insert_with(|| Lane::of(folder))
+    }
+}
 
 /// A server's lane. It holds descriptors from its first read on, so it is for one job, not to keep.
 pub struct Lane {

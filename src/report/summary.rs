@@ -1,7 +1,7 @@
 //! An operation in one line: what it asked for, and what is the matter with it.
 
 use super::mask::{MASK, Secrets};
-use crate::journal::{Event, GiveUp};
+use crate::journal::{Event, GiveUp, Lane};
 use crate::state::{Binding, OpState, Operation, ProcessState, Server};
 use crate::text;
 use crate::wire::app_server;
@@ -31,10 +31,17 @@ const TELLING: [&str; 12] = [
 
 /// The arguments as a person would mention them: `src/app.ts content="import…"`.
 pub fn arguments(server: &Server, op: &Operation, secrets: Secrets) -> String {
+    arguments_in(&mut Lane::of(&server.folder), op, secrets)
+}
+
+/// The same for a long list, whose caller keeps the lane open.
+pub fn arguments_in(lane: &mut Lane, op: &Operation, secrets: Secrets) -> String {
     if op.request.length() > LARGEST_SUMMARISED {
         return format!("({} request)", text::size(op.request.length() as u64));
     }
-    let Ok(request) = server.payload(op, op.request) else { return "(not in the lane)".into() };
+    let Ok(request) = lane.message(op.number, op.request) else {
+        return "(not in the lane)".into();
+    };
     let path: &[&str] = match op.subject.method.as_str() {
         mcp::CALL_TOOL | app_server::CALL_TOOL => &["params", "arguments"],
         mcp::INITIALIZE => &["params", "clientInfo"],

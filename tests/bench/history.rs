@@ -12,6 +12,8 @@ use crate::measure::{ROUNDS, alternate, compare, cpu_time, median, report_memory
 use crate::peers::{BATCHING, Client};
 
 const IDLING: Duration = Duration::from_secs(10);
+const READERS: [&str; 5] =
+    ["ops", "check", "stats", "export --format jsonl", "export --format markdown"];
 
 pub fn run() {
     let (empty, home) = (Home::new(), Home::new());
@@ -22,11 +24,10 @@ pub fn run() {
         |count| (0..count / 50).for_each(|_| _ = client.call(50, 8, r#""src/app.ts""#));
     report_memory("shim and keeper, idle", &pids);
     record(20_000);
-    let [check, stats, export] = read_all(&home);
+    let short = read_all(&home);
     record(180_000);
-    let names = ["check", "stats", "export"].map(|name| format!("{name} on 200,000 operations"));
-    for ((name, short), long) in names.iter().zip([check, stats, export]).zip(read_all(&home)) {
-        compare(name, "20,000", [short, long]);
+    for ((command, short), long) in READERS.iter().zip(short).zip(read_all(&home)) {
+        compare(&format!("{command} on 200,000"), "20,000", [short, long]);
     }
     list(&home);
     record(800_000);
@@ -45,10 +46,11 @@ fn time_of(command: &mut Command) -> Duration {
     timed(|| assert!(command.stdout(Stdio::null()).status().unwrap().success(), "{command:?}"))
 }
 
-fn read_all(home: &Home) -> [Duration; 3] {
-    let commands = [&["check"][..], &["stats"], &["export", "--format", "jsonl"]];
-    commands
-        .map(|words| median((0..3).map(|_| time_of(&mut home.command(LANEWATCH, words))).collect()))
+fn read_all(home: &Home) -> [Duration; READERS.len()] {
+    READERS.map(|command| {
+        let words: Vec<_> = command.split(' ').collect();
+        median((0..3).map(|_| time_of(&mut home.command(LANEWATCH, &words))).collect())
+    })
 }
 
 fn jq(program: &str, files: &[PathBuf]) -> Command {

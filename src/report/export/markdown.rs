@@ -10,6 +10,7 @@ use anyhow::Result;
 
 use super::{Payloads, Selection};
 use crate::import::{Origin, Progress};
+use crate::journal::Lanes;
 use crate::report::mask::Secrets;
 use crate::report::{binding, link, output, status, story, summary};
 use crate::state::{Binding, OpState, Operation, Process, Server};
@@ -140,6 +141,7 @@ impl Story<'_> {
             return Ok(());
         }
         writeln!(out, "\n## Operations\n\n```text")?;
+        let mut lanes = Lanes::default();
         for (server, op) in self.selection.operations() {
             let elapsed = Some(op.elapsed(self.selection.now)).filter(|time| !time.is_zero());
             let line = format!(
@@ -149,7 +151,7 @@ impl Story<'_> {
                 summary::state_word(op),
                 elapsed.map_or("-".into(), text::duration),
                 Secrets::Masked.line(op.title(), LONGEST_LINE),
-                summary::arguments(server, op, Secrets::Masked),
+                summary::arguments_in(lanes.of(&server.folder), op, Secrets::Masked),
             );
             writeln!(out, "{}", text::printable(line.trim_end()))?;
             progress(1)?;

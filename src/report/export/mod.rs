@@ -6,18 +6,13 @@ pub mod lines;
 pub mod markdown;
 pub mod otlp;
 
-use std::collections::HashMap;
-use std::path::PathBuf;
-
 use anyhow::Result;
 
 use super::mask::Secrets;
-use crate::journal::{Lane, Span};
+use crate::journal::{Lanes, Span};
 use crate::state::{Operation, Server, Survey};
 use crate::sys::clock::Time;
 use crate::wire::json::{self, Object};
-
-const MOST_OPEN_LANES: usize = 16;
 
 /// The operations that a filter chose, at one moment.
 pub struct Selection<'a> {
@@ -54,18 +49,12 @@ pub trait Sink {
 
 /// Reads many messages without opening a lane for each.
 #[derive(Default)]
-struct Payloads(HashMap<PathBuf, Lane>);
+struct Payloads(Lanes);
 
 impl Payloads {
     /// As stored, so not yet masked. None if it is no longer recorded.
     fn stored(&mut self, server: &Server, op: &Operation, span: Option<Span>) -> Option<String> {
-        if !self.0.contains_key(&server.folder.path) {
-            if self.0.len() == MOST_OPEN_LANES {
-                self.0.clear();
-            }
-            self.0.insert(server.folder.path.clone(), Lane::of(&server.folder));
-        }
-        self.0.get_mut(&server.folder.path)?.message(op.number, span?).ok()
+        self.0.of(&server.folder).message(op.number, span?).ok()
     }
 
     /// A message as JSON, or a line that is not one as a JSON string.
