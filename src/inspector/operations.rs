@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::scroller::Scroller;
-use crate::journal::{Lane, OpNumber};
+use crate::journal::{Lanes, OpNumber};
 use crate::report::mask::Secrets;
 use crate::report::summary;
 use crate::state::filter::Filter;
@@ -115,7 +115,7 @@ impl Operations {
         self.matching.clear();
         self.unsearched = 0;
         self.searched.resize_with(survey.servers.len(), Vec::new);
-        let (mut lanes, mut searches) = (HashMap::new(), 0);
+        let (mut lanes, mut searches) = (Lanes::default(), 0);
         // Every turn walks all rows, which may use up its time, so it also searches a share of them.
         let fewest_searches = 256.max(self.all.len() / MOST_TURNS);
         for &row in self.all.iter().rev() {
@@ -135,7 +135,7 @@ impl Operations {
                     searches += 1
                         + (op.request.length() + op.response.map_or(0, |r| r.length()))
                             / (16 << 10);
-                    let lane = lanes.entry(row.server).or_insert_with(|| Lane::of(&server.folder));
+                    let lane = lanes.of(&server.folder);
                     let found = self.filter.words.are_at(lane, op.request, op.response);
                     *known = Some(Searched { found, with_response: op.response.is_some() });
                 }
